@@ -6,9 +6,9 @@ from unittest import mock
 
 import numpy as np
 
-from jaxbandit._backends.native import toolchain
 from jaxbandit._backends.native.backend import Native
 from jaxbandit._backends.native.gpu import WARP, Gpu
+from jaxbandit._compiler import toolchain
 from jaxbandit._study import blocks
 from tests.backends.native import emulator
 

@@ -28,6 +28,7 @@ from ._agent.agent import Agent
 from ._agent.growth import extend
 from ._agent.history import learn
 from ._agent.steps import check, init, observe, observe_signal, select
+from ._core import retracing as _retracing
 from ._core.component import Component
 from ._core.context import Context
 from ._core.fields import field
@@ -109,3 +110,5 @@ __all__ = [
     "trials",
     "tune",
 ]
+
+_retracing.note_built_in_code()

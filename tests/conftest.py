@@ -6,9 +6,8 @@ import jax
 import matplotlib
 import pytest
 
-from jaxbandit._backends.native import backend as native
+from jaxbandit._backends import cache
 from jaxbandit._backends.xla import backend as xla
-from jaxbandit._study import blocks
 
 os.environ["JAXBANDIT_CACHE"] = ""  # tests change the compiler, and count what it compiles
 matplotlib.use("Agg")
@@ -51,9 +50,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture
 def nothing_compiled(monkeypatch):
     """For a test that breaks the compiler: it finds no earlier work, and leaves none."""
-    monkeypatch.setattr(blocks, "_programs", {})
-    monkeypatch.setattr(native, "_accepted", set())
-    monkeypatch.setattr(native, "_spare", {})
+    monkeypatch.setattr(cache, "MEMORY", cache.Cache())
 
 
 @pytest.fixture(autouse=True)

@@ -43,3 +43,16 @@ def test_imports_point_down():
 
     pairs = [(module, other) for module, others in imports().items() for other in others]
     assert not [(module, other) for module, other in pairs if depth(other) < depth(module)]
+
+
+def test_the_compiler_imports_nothing_of_bandits():
+    general = ("jaxbandit._compiler", "jaxbandit._jaxtools")
+    used = [others for module, others in imports().items() if module.startswith(general)]
+    assert len(used) > 30
+    assert not [other for others in used for other in others if not other.startswith(general)]
+
+
+def test_the_compiler_is_used_only_through_its_package():
+    used = [x for module, x in imports().items() if not module.startswith("jaxbandit._compiler")]
+    inner = {other.partition("._compiler.")[2] for others in used for other in others}
+    assert inner <= {"", "lapack", "toolchain"}

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import get_opaque_trace_state
 
-from .._core.overlaps import safely
+from .._core.overlaps import guard_overlaps
 from .agent import Agent, Arrays, Form, require_agent
 
 Result = TypeVar("Result")
@@ -37,7 +37,7 @@ def jit_step(step: Step[Result]) -> Step[Result]:
             agent, result = step(Agent(form, settings, values), *arguments)
             return {n: new for n, new in enumerate(agent._values) if new is not values[n]}, result
 
-        changed, result = safely(stepped)
+        changed, result = guard_overlaps(stepped)
         if from_python:
             changed[0] = _on_calling_thread(changed.get(0, values[0]))
         return changed, result

@@ -5,8 +5,7 @@ import functools
 import hashlib
 import re
 import uuid
-import weakref
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -14,47 +13,87 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
-from .._core.jaxprs import CALLS, expand, is_partitionable
-
-Write = Callable[[Any], None]
+from .._jaxtools.jaxprs import CALLS, expand, is_partitionable
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, enum.Enum, np.dtype)
 _COMMONEST = frozenset((str, int, bool, type(None)))
+_EQUATION_BYTES = 2**10
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
-_encoded: weakref.WeakKeyDictionary[Jaxpr, bytes] = weakref.WeakKeyDictionary()
 
 
 def digest(*contents: Any) -> str:
-    """A hash of programs, arrays and plain values that is the same in every process."""
-    hasher = hashlib.sha256()
-    _feed(hasher.update, contents)
-    return hasher.hexdigest()[:32]
+    """Hash programs, arrays and plain values, alike in every process."""
+    return _Encoder(contents).hexdigest()
 
 
-def _feed(write: Write, value: Any) -> None:
-    if type(value) in _COMMONEST:
-        write(f"{value!r};".encode())
-    elif isinstance(value, (list, tuple)):
-        write(b"[%d" % len(value))
-        for item in value:
-            _feed(write, item)
-    elif isinstance(value, (ClosedJaxpr, Jaxpr)):
-        _feed(write, getattr(value, "consts", ()))
-        for piece in _encode(getattr(value, "jaxpr", value)):
-            write(piece)
-    elif isinstance(value, dict):
-        _feed(write, list(value.items()))
-    elif isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
-        _feed(write, [str(value.dtype), jax.random.key_data(value)])
-    elif hasattr(value, "__array__") and not isinstance(value, type):
-        array = np.asarray(value)
-        write(f"{_dtype_name(array.dtype)}{array.shape}".encode())
-        raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-        write(raw if array.ndim else raw.tobytes())
-    elif isinstance(value, _PLAIN) or _describes_itself(value):
-        write(f"{value!r};".encode())
-    else:
-        write(bytearray(uuid.uuid4().bytes))
+def digest_with_size(program: ClosedJaxpr) -> tuple[str, int]:
+    """Hash a program, and estimate the bytes that it takes, traced or compiled."""
+    encoder = _Encoder((program,))
+    return encoder.hexdigest(), 2 * encoder.array_bytes + _EQUATION_BYTES * encoder.equations
+
+
+class _Encoder:
+    """Lists the bytes that stand for a value. Stored results rely on their staying the same."""
+
+    def __init__(self, value: Any) -> None:
+        self.array_bytes = self.equations = 0
+        self._pieces: list[Any] = []
+        self._bodies: dict[Any, slice] = {}  # those of jitted functions recur
+        self._add(value)
+
+    def hexdigest(self) -> str:
+        hasher = hashlib.sha256()
+        for piece in self._pieces:
+            hasher.update(piece)
+        return hasher.hexdigest()[:32]
+
+    def _add(self, value: Any) -> None:
+        write = self._pieces.append
+        if type(value) in _COMMONEST:
+            write(f"{value!r};".encode())
+        elif isinstance(value, (list, tuple)):
+            write(b"[%d" % len(value))
+            for item in value:
+                self._add(item)
+        elif isinstance(value, (ClosedJaxpr, Jaxpr)):
+            self._add(getattr(value, "consts", ()))
+            self._add_program(getattr(value, "jaxpr", value))
+        elif isinstance(value, dict):
+            self._add(list(value.items()))
+        elif isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
+            self._add([str(value.dtype), jax.random.key_data(value)])
+        elif hasattr(value, "__array__") and not isinstance(value, type):
+            array = np.asarray(value)
+            write(f"{_dtype_name(array.dtype)}{array.shape}".encode())
+            write(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+            self.array_bytes += array.nbytes
+        elif isinstance(value, _PLAIN) or _describes_itself(value):
+            write(f"{value!r};".encode())
+        else:
+            write(uuid.uuid4().bytes)
+
+    def _add_program(self, jaxpr: Any) -> None:
+        if jaxpr in self._bodies:
+            self._pieces += self._pieces[self._bodies[jaxpr]]
+            return
+        numbers: dict[Any, int] = {}
+
+        def names(variables: Iterable[Any]) -> list[Any]:
+            return [
+                np.asarray(x.val)
+                if isinstance(x, Literal)
+                else f"{numbers.setdefault(x, len(numbers))}:{_type_name(x.aval)}"
+                for x in variables
+            ]
+
+        start = len(self._pieces)
+        self._add(names((*jaxpr.constvars, *jaxpr.invars)))
+        for equation in jaxpr.eqns:
+            variables = names((*equation.invars, *equation.outvars))
+            self._add([equation.primitive.name, _what_matters(equation), variables])
+        self._add(names(jaxpr.outvars))
+        self._bodies[jaxpr] = slice(start, len(self._pieces))
+        self.equations += len(jaxpr.eqns)
 
 
 @functools.lru_cache(1024)
@@ -68,36 +107,10 @@ def _type_name(aval: Any) -> str:
 
 
 def _describes_itself(value: Any) -> bool:
-    """JAX's own shapes, shardings and dtypes do. A function may do anything."""
+    """Tell whether a value's `repr` says all about it, as for JAX's shapes and dtypes."""
     kind = value if isinstance(value, type) else type(value)
     from_jax = kind.__module__.startswith(("jax.", "jaxlib.", "numpy"))
     return from_jax and (value is kind or not callable(value)) and not _ADDRESS.search(repr(value))
-
-
-def _encode(jaxpr: Any) -> list[Any]:
-    """The bodies of jitted functions recur, so they are remembered if they cannot change."""
-    if (known := _encoded.get(jaxpr)) is not None:
-        return [known]
-    pieces: list[Any] = []
-    _feed_program(pieces.append, jaxpr)
-    if all(type(piece) is bytes for piece in pieces):  # no array, and nothing not understood
-        pieces = [_encoded.setdefault(jaxpr, b"".join(pieces))]
-    return pieces
-
-
-def _feed_program(write: Write, jaxpr: Any) -> None:
-    numbers: dict[Any, int] = {}
-
-    def name(variable: Any) -> Any:
-        if isinstance(variable, Literal):
-            return np.asarray(variable.val)
-        return f"{numbers.setdefault(variable, len(numbers))}:{_type_name(variable.aval)}"
-
-    _feed(write, [name(variable) for variable in (*jaxpr.constvars, *jaxpr.invars)])
-    for equation in jaxpr.eqns:
-        variables = [name(variable) for variable in (*equation.invars, *equation.outvars)]
-        _feed(write, [equation.primitive.name, _what_matters(equation), variables])
-    _feed(write, [name(variable) for variable in jaxpr.outvars])
 
 
 def _what_matters(equation: JaxprEqn) -> Any:

@@ -20,6 +20,7 @@ class Stage(NamedTuple):
     hot: bool = False  # whether it is called again and again, and not once for a block
     fetched: bool = False  # whether its results go to the host
     digest: str = ""  # of the program, where that is known already
+    size: int = 0  # roughly, in bytes
 
 
 class CompilerError(RuntimeError):
@@ -38,15 +39,17 @@ class Running:
 
 
 class Backend(Protocol):
-    """Equal back ends share compiled stages. Arrays are in a form of the back end's own."""
+    """Compiles and runs stages, on arrays in a form of its own. Equal ones share their code."""
+
+    def __hash__(self) -> int: ...
 
     def compile(self, stages: Sequence[Stage]) -> list[Any]: ...
 
     def place(self, array: Any, per_seed: bool) -> Any:
-        """From the host, where an array that is per seed has seeds first."""
+        """Take an array from the host, where one that is per seed has seeds first."""
 
     def fetch(self, arrays: Sequence[Any], seeds: int) -> list[np.ndarray]:
-        """Arrays on the host, with seeds first. They may be views, which a later call changes."""
+        """Bring arrays to the host, seeds first. They may be views, which a later call changes."""
 
     def call(self, compiled: Any, arguments: Sequence[Any]) -> list[Any]: ...
 

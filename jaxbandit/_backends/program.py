@@ -17,7 +17,7 @@ from .._engine.pending import Capacity
 from .._engine.rounds import Run, Setup
 from .._engine.streams import Round, Stream
 from .._numerics.draws import seed_key
-from .digest import digest
+from .digest import digest, digest_with_size
 from .interface import Stage
 from .tracing import INTEGER, SEED, trace
 from .workload import size_of
@@ -31,7 +31,8 @@ def _each(flag: bool, tree: Any) -> list[bool]:
 
 
 def _stage(program: ClosedJaxpr, per_seed: list[bool], **options: Any) -> Stage:
-    return Stage(program, per_seed, digest=digest(program), **options)
+    hashed, size = digest_with_size(program)
+    return Stage(program, per_seed, digest=hashed, size=size, **options)
 
 
 class EnvProgram:
@@ -79,7 +80,7 @@ class EnvProgram:
 
 
 def per_lane_leaves(setup: Setup) -> list[bool]:
-    """The leaves in which cells may differ and still share one program call: tuning numbers."""
+    """Mark the tuning numbers: the leaves in which cells may differ and still share one call."""
     scalars = jax.tree.map(lambda leaf: jnp.ndim(leaf) == 0, setup)
     return jax.tree.leaves(scalars._replace(env=jax.tree.map(lambda _: False, setup.env)))
 
@@ -127,15 +128,9 @@ class RunProgram:
         positions = jax.tree.unflatten(jax.tree.structure(self.run), range(len(run)))
         self.watched = [positions.fault, positions.pending.overflowed]
         self.watched += [positions.stop.finished] if positions.stop else []
-        self._tunable = per_lane_leaves(setup)
-
-    def packed_stages(self) -> list[Stage]:
-        """For several cells side by side, where each lane has tuning numbers of its own."""
-        state = self.stages[0].updated
-
-        def packed(stage: Stage, at: int) -> Stage:
-            per_seed = list(stage.per_seed)
-            per_seed[at : at + len(self._tunable)] = self._tunable
-            return stage._replace(per_seed=per_seed)
-
-        return list(map(packed, self.stages, (state, 0, state)))
+        # For several cells side by side, where each lane has tuning numbers of its own.
+        tunable = per_lane_leaves(setup)
+        self.packed_stages = [
+            x._replace(per_seed=[*x.per_seed[:at], *tunable, *x.per_seed[at + len(tunable) :]])
+            for x, at in zip(self.stages, (len(run), 0, len(run)), strict=True)
+        ]

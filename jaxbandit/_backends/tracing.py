@@ -13,7 +13,7 @@ from .._core.component import full_precision, working_dtype
 INTEGER: Any = jax.ShapeDtypeStruct((), np.int32)
 SEED = jax.ShapeDtypeStruct((), np.uint32)
 
-# Those that change a program, and that a `with` block sets for its own thread alone.
+# The thread-local JAX flags that affect tracing.
 _SETTINGS = (
     "enable_x64",
     "threefry_partitionable",
@@ -44,7 +44,7 @@ def under(settings: dict[str, Any]) -> Iterator[None]:
 
 
 def abstract(tree: Any) -> Any:
-    """The shapes that a tree's leaves will have on a device."""
+    """Return the shapes that a tree's leaves will have on a device."""
 
     def shape_of(leaf: Any) -> jax.ShapeDtypeStruct:
         known = isinstance(leaf, jax.ShapeDtypeStruct)
@@ -54,6 +54,18 @@ def abstract(tree: Any) -> Any:
 
 
 def trace(function: Callable[..., Any], *arguments: Any) -> Traced:
+    """Trace a function of pytrees.
+
+    JAX is given only leaves. Its caches would keep a tree's structure alive, and with it any table
+    that a function in the tree closes over.
+    """
+    (leaves, structure), results = jax.tree.flatten(arguments), []
+
+    def flat(*leaves: Any) -> list[Any]:
+        values, result = jax.tree.flatten(function(*jax.tree.unflatten(structure, leaves)))
+        results.append(result)
+        return values
+
     with full_precision(), jax.disable_jit(False):
-        # A new function each time: JAX must not answer from its cache if a user's code has changed.
-        return Traced(*jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*arguments))
+        program, shapes = jax.make_jaxpr(flat, return_shape=True)(*leaves)
+    return Traced(program, jax.tree.unflatten(results[0], shapes))

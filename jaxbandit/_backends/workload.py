@@ -13,6 +13,7 @@ from typing import Any
 import jax
 from jax.extend.core import JaxprEqn, jaxprs_in_params
 
+from .._jaxtools.jaxprs import update_position
 from .interface import Stage
 
 # Roughly, their operations on an n by n matrix over n³.
@@ -28,24 +29,17 @@ class Workload:
     rewritten: int = 0  # the most bytes of state that a trip of a loop, or a branch, replaces
 
 
-_known: dict[tuple[str, ...], Workload] = {}
-
-
 def size_of(tree: Any) -> int:
-    """In bytes."""
+    """Count the bytes of a tree of arrays or shapes."""
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
 def workload(stages: Iterable[Stage]) -> Workload:
-    stages = list(stages)
-    key = tuple(stage.digest for stage in stages)
-    if key not in _known:
-        found = Workload()
-        for stage in stages:
-            own = list(itertools.compress(stage.program.jaxpr.invars, stage.per_seed))
-            _count(found, stage.program.jaxpr, own, trips=1, in_round=False, in_branch=False)
-        _known[key] = found
-    return _known[key]
+    found = Workload()
+    for stage in stages:
+        own = list(itertools.compress(stage.program.jaxpr.invars, stage.per_seed))
+        _count(found, stage.program.jaxpr, own, trips=1, in_round=False, in_branch=False)
+    return found
 
 
 def _count(
@@ -74,14 +68,14 @@ def _count(
             )
         if not bodies:
             arrays = [x.aval for x in _touched(equation) if id(x) in own and _is_array(x)]
-            operations = trips * max([_products(equation), *(aval.size for aval in arrays)])
+            operations = trips * max([_multiplications(equation), *(aval.size for aval in arrays)])
             found.operations += operations
             found.branching += operations * in_branch
             found.touched = max([found.touched, *map(size_of, arrays)])
 
 
 def _bodies(equation: JaxprEqn) -> list[Any]:
-    """The programs that an equation runs. Each takes the equation's last operands."""
+    """List the programs that an equation runs. Each takes the equation's last operands."""
     if _update(equation) is not None:
         return []
     if equation.primitive.name == "while":
@@ -92,11 +86,9 @@ def _bodies(equation: JaxprEqn) -> list[Any]:
 
 
 def _update(equation: JaxprEqn) -> Any:
-    """What an indexed write stores; None for any other equation."""
-    name = equation.primitive.name
-    if name == "dynamic_update_slice":
-        return equation.invars[1]
-    return equation.invars[2] if name.startswith("scatter") else None
+    """Return what an indexed write stores; None for any other equation."""
+    at = update_position(equation)
+    return None if at is None else equation.invars[at]
 
 
 def _is_array(variable: Any) -> bool:
@@ -111,8 +103,8 @@ def _touched(equation: JaxprEqn) -> list[Any]:
     return [*equation.invars, *equation.outvars]
 
 
-def _products(equation: JaxprEqn) -> int:
-    """Where there are more of them than elements."""
+def _multiplications(equation: JaxprEqn) -> int:
+    """Count the multiplications in products and factorisations."""
     name = equation.primitive.name
     if name != "dot_general" and name not in _FACTORISATIONS:
         return 0
@@ -124,7 +116,7 @@ def _products(equation: JaxprEqn) -> int:
 
 
 def _replaced(jaxpr: Any, results: Iterable[Any]) -> list[int]:
-    """The bytes of each result that a program computes, and does not just pass on."""
+    """Count the bytes of each result that a program computes, and does not just pass on."""
     producers = {id(x): equation for equation in jaxpr.eqns for x in equation.outvars}
 
     def replaced(variable: Any) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from .._backends.native.toolchain import host_chip
+from .._compiler.toolchain import host_chip
 from .._results import export, files
 from .._study import machine
 from .._version import versions

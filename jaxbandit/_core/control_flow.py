@@ -13,9 +13,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
+from .._jaxtools.jaxprs import apply_equation, evaluate
 from .component import Tree
-from .masking import apply_equation, evaluate, update_where
-from .overlaps import guarded
+from .masking import update_where
+from .overlaps import guard_programs
 
 P = ParamSpec("P")
 
@@ -25,7 +26,7 @@ def is_eager() -> bool:
 
 
 def never_eager(function: Callable[P, Tree]) -> Callable[P, Tree]:
-    """For a function that calls no user's code, and would be slow under `jax.disable_jit()`."""
+    """Exempt a function from `jax.disable_jit()`. It must call no user's code."""
 
     @functools.wraps(function)
     def call(*arguments: P.args, **options: P.kwargs) -> Tree:
@@ -40,7 +41,7 @@ def never_eager(function: Callable[P, Tree]) -> Callable[P, Tree]:
 def repeat_while(
     unfinished: Callable[[Tree], Array], step: Callable[[Tree], Tree], carry: Tree
 ) -> Tree:
-    """`lax.while_loop`, except that a batch does not copy its whole carry in every trip."""
+    """Loop as `lax.while_loop` does, without copying a batch's whole carry in every trip."""
     if is_eager():
         return lax.while_loop(unfinished, step, carry)
     traced = jax.make_jaxpr(functools.partial(lax.while_loop, unfinished, step))(carry)
@@ -51,14 +52,14 @@ def repeat_while(
 def repeat_until_idle(
     unfinished: Callable[[Tree], Array], step: Callable[[Tree], Tree], carry: Tree
 ) -> Tree:
-    """`lax.while_loop`, for a `step` that changes nothing once finished and so needs no mask."""
+    """Loop until all seeds finish, with no mask: `step` must change nothing once finished."""
     if is_eager():
         return lax.while_loop(unfinished, step, carry)
     return lax.while_loop(lambda carry: _any_seed(unfinished(carry)), step, carry)
 
 
 def when(due: Array | bool, update: Callable[[Tree], Tree], value: Tree) -> Tree:
-    """`update(value)` if due. A batch pays for it only when some seed is due."""
+    """Apply `update` if due. A batch pays for it only when some seed is due."""
     if isinstance(due, bool):
         return update(value) if due else value
     # A loop, because XLA copies the operands of a conditional even when it does nothing.
@@ -66,7 +67,7 @@ def when(due: Array | bool, update: Callable[[Tree], Tree], value: Tree) -> Tree
 
 
 def before_writing(read: Callable[[], Tree], always: Array) -> Tree:
-    """`read()`, made to happen once and first. `always` is true, but XLA must not know that.
+    """Force `read()` to happen once and first. `always` is true, but XLA must not know that.
 
     Otherwise XLA repeats a read after the write that follows it, and to allow that copies the whole
     array in every round. Its CPU compiler may drop a barrier too early to help, but it cannot see
@@ -100,7 +101,7 @@ def _with_masked_loops(equation: JaxprEqn, *operands: Any) -> list[Array]:
     @loop.def_vmap
     def over_seeds(size: int, batched: Any, *given: Array) -> tuple[list[Array], list[bool]]:
         axes = tuple(0 if flag else None for flag in batched)
-        params = jax.tree.map(guarded, equation.params)
+        params = guard_programs(equation.params)
         results = jax.vmap(functools.partial(_masked_loop, params), axes)(*given)
         return results, [True] * len(results)
 
@@ -111,7 +112,7 @@ def _with_masked_loops(equation: JaxprEqn, *operands: Any) -> list[Array]:
 
 
 def _masked_loop(loop: dict[str, Any], *operands: Array) -> list[Array]:
-    """The whole batch goes on while any seed does, with the others' updates switched off."""
+    """Loop while any seed of a batch goes on, with the others' updates switched off."""
     for_test, operands = operands[: loop["cond_nconsts"]], operands[loop["cond_nconsts"] :]
     for_body, first = operands[: loop["body_nconsts"]], operands[loop["body_nconsts"] :]
 

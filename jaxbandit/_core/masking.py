@@ -6,31 +6,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+from jax.extend.core import Jaxpr, JaxprEqn, Literal
 
+from .._jaxtools.jaxprs import apply_equation, contains, evaluate, is_write
 from .component import Tree
-
-_WRITES = {"scatter", "scatter-add", "scatter-sub", "scatter-mul", "scatter-min", "scatter-max"}
-_WRITES |= {"dynamic_update_slice"}
-
-
-def apply_equation(equation: JaxprEqn, *operands: Any, **changes: Any) -> list[Array]:
-    """Run one equation of a traced program, with any of its parameters changed."""
-    primitive = equation.primitive
-    with equation.ctx.manager:
-        result = primitive.bind(*operands, **primitive.get_bind_params(equation.params | changes))
-    return result if primitive.multiple_results else [result]
-
-
-def arguments_used(jaxpr: Jaxpr) -> list[bool]:
-    """Whether anything in a program reads each of its arguments."""
-    read = [*jaxpr.outvars, *(variable for equation in jaxpr.eqns for variable in equation.invars)]
-    identities = {id(variable) for variable in read}
-    return [id(variable) in identities for variable in jaxpr.invars]
 
 
 def update_where(live: Array, update: Callable[[Tree], Tree], state: Tree) -> Tree:
-    """`update(state)` if `live`, and otherwise `state`, bit for bit.
+    """Return `update(state)` if `live`, and otherwise `state`, bit for bit.
 
     Selecting between the two states would cost the size of the state for each arrival, which for a
     history or a queue is the whole horizon. So where a leaf changes only by indexed writes, the
@@ -58,42 +41,16 @@ def update_where(live: Array, update: Callable[[Tree], Tree], state: Tree) -> Tr
     return jax.tree.unflatten(structure, leaves)
 
 
-def evaluate(
-    program: ClosedJaxpr,
-    arguments: Sequence[Any] = (),
-    apply: Callable[..., list[Array]] = apply_equation,
-) -> list[Array]:
-    """Run a traced program, each equation through `apply`."""
-    jaxpr = program.jaxpr
-    values = dict(
-        zip((*jaxpr.constvars, *jaxpr.invars), (*program.consts, *arguments), strict=True)
-    )
-
-    def read(variable: Any) -> Any:
-        return variable.val if isinstance(variable, Literal) else values[variable]
-
-    for equation in jaxpr.eqns:
-        results = apply(equation, *map(read, equation.invars))
-        values.update(zip(equation.outvars, results, strict=True))
-    return [read(variable) for variable in jaxpr.outvars]
-
-
 def _expose_writes(equation: JaxprEqn, *operands: Any) -> list[Array]:
     """Run an equation, inlining a jitted call that would hide a write."""
-    if equation.primitive.name == "jit" and _writes(equation):
+    if equation.primitive.name == "jit" and contains(equation, is_write):
         return evaluate(equation.params["jaxpr"], operands, _expose_writes)
     return apply_equation(equation, *operands)
 
 
-def _writes(equation: JaxprEqn) -> bool:
-    if equation.primitive.name == "jit":
-        return any(map(_writes, equation.params["jaxpr"].jaxpr.eqns))
-    return equation.primitive.name in _WRITES
-
-
 def _writes_between(jaxpr: Jaxpr, old: Any, new: Any) -> list[JaxprEqn] | None:
-    """The indexed writes that turn `old` into `new`, or None if anything else does."""
-    writers = {eqn.outvars[0]: eqn for eqn in jaxpr.eqns if eqn.primitive.name in _WRITES}
+    """List the indexed writes that turn `old` into `new`, or None if anything else does."""
+    writers = {eqn.outvars[0]: eqn for eqn in jaxpr.eqns if is_write(eqn)}
     chain = []
     while new is not old:
         if isinstance(new, Literal) or new not in writers:

@@ -12,8 +12,8 @@ from jax import Array
 from .._core.component import Tree, as_arrays, is_stale, parts
 from .._core.context import Context
 from .._core.errors import requiring
-from .._core.masking import arguments_used
 from .._core.protocols import Choice, Clock, Decision, Environment, Flags, Policy, Spec, State
+from .._jaxtools.jaxprs import arguments_used
 from .._numerics.draws import NO_INDEX
 from . import faults
 

@@ -13,7 +13,7 @@ from .._core.checks import is_traced
 from .._core.component import as_arrays, full_precision
 from .._core.context import Values
 from .._core.control_flow import is_eager, never_eager, repeat_until_idle
-from .._core.overlaps import safely
+from .._core.overlaps import guard_overlaps
 from .._core.protocols import Delay, Environment, Policy, State
 from .._numerics import draws
 from .._numerics.advice import Experts
@@ -128,7 +128,7 @@ def compiled_rollout(
 
     @jax.jit
     def one_pass(closely_until: Array) -> Rollout:
-        return safely(lambda: whole_run(closely_until))
+        return guard_overlaps(lambda: whole_run(closely_until))
 
     def whole_run(closely_until: Array) -> Rollout:
         env = streams.open_env(setup.env, key, horizon)

@@ -14,7 +14,7 @@ from jax import Array
 from jax.scipy.special import ndtr
 from numpy.polynomial import legendre
 
-from . import series
+from .._jaxtools import series
 
 _EDGES = np.array([-12, -4.5, -2, 0, 2, 4.5, 12])  # of the panels, in standard deviations
 _NODES, _WEIGHTS = legendre.leggauss(4)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core.component import Tree
-from .series import FUSED
+from .._jaxtools.series import FUSED
 
 FOLD_EVERY = 32
 

@@ -1,15 +1,15 @@
 """Computing one block of seeds for a few cells that share their environment."""
 
-import threading
 import time
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from .._backends import cache
 from .._backends.interface import Backend, CompilerError, Running, Stage
-from .._backends.program import EnvProgram, RunProgram, per_lane_leaves
+from .._backends.program import per_lane_leaves
 from .._backends.tracing import under
 from .._core.component import working_dtype
 from .._engine.ending import Results
@@ -17,12 +17,7 @@ from . import sizing
 from .placement import open_backend
 from .plan import Plan, PlannedCell
 
-Program = TypeVar("Program", EnvProgram, RunProgram)
-
 _STRIDE_SECONDS = 0.5  # queued calls cannot be interrupted, so only about this much is queued
-_MAX_PROGRAMS = 256
-_programs: dict[Hashable, Any] = {}
-_compiling: dict[Hashable, threading.Lock] = {}
 
 
 class Task(NamedTuple):
@@ -33,38 +28,16 @@ class Task(NamedTuple):
 Block = Results  # of one cell for one block, with seeds first
 
 
-def _compiled(
-    digest: str, backend: Backend, sizes: Hashable, trace: Callable[[], tuple[Program, list[Stage]]]
-) -> tuple[Program, list[Any]]:
-    """A program with its compiled stages: once per process, however many threads ask."""
-    key: Any = digest, backend, sizes
-    with _compiling.setdefault(key, threading.Lock()):
-        found = _programs.get(key)
-        if found is None:
-            program, stages = trace()
-            try:
-                found = program, backend.compile(stages)
-            except CompilerError as error:
-                error.program = digest
-                raise
-            if len(_programs) >= _MAX_PROGRAMS:
-                oldest = next(iter(_programs))
-                _programs.pop(oldest, None)
-                _compiling.pop(oldest, None)
-            _programs[key] = found
-        return found
-
-
 class Runner:
     """Runs a plan's tasks, from any number of threads."""
 
     def __init__(self, plan: Plan) -> None:
-        self.plan, self._token = plan, object()
+        self.plan, self._compiled = plan, cache.Cache()  # it holds them while the study lasts
         self._on_device: dict[tuple[int, Backend], Any] = {}
         self._strides: dict[Hashable, int] = {}  # so that only the first block finds its pace
 
     def run(self, task: Task, device: Any, advance: Callable[[int], None]) -> dict[int, Block]:
-        """`advance` hears how many rounds each cell has gained, and may raise to stop the task."""
+        """Compute a task. `advance` hears of the rounds gained, and may raise to stop it."""
         with under(self.plan.settings), jax.default_device(device):
             while (blocks := self._attempt(task, device, advance)) is None:
                 pass
@@ -73,7 +46,7 @@ class Runner:
     def _attempt(
         self, task: Task, device: Any, advance: Callable[[int], None]
     ) -> dict[int, Block] | None:
-        """None if a buffer overflowed, which the next attempt has room for."""
+        """Compute a task, or return None after enlarging a buffer that overflowed."""
         plan, first_cell = self.plan, self.plan.cells[task.packs[0][0]]
         horizon, source, placement = first_cell.horizon, first_cell.setup.env, first_cell.placement
         lanes = plan.block_size * first_cell.pack_size
@@ -83,13 +56,8 @@ class Runner:
         if not (plan.whole_blocks or placement.is_vmapped):
             numbers, wanted = numbers[wanted], wanted[wanted]
         seeds = backend.place(np.tile(numbers, first_cell.pack_size), per_seed=True)
-
-        def trace() -> tuple[EnvProgram, list[Stage]]:
-            program = plan.traces.env(first_cell.setup, horizon)
-            return program, program.stages
-
-        key = first_cell.setup.draws_ahead, horizon, self.scope(first_cell)
-        env, (opening, *draw) = _compiled(first_cell.summary.env_program, backend, key, trace)
+        env = plan.traces.env(first_cell.setup, horizon)
+        opening, *draw = self.compiled(env.stages, backend, first_cell.summary.env_program)
         leaves = [self.placed(x, backend) for x in jax.tree.leaves(source)]
         stream = backend.call(opening, [*leaves, seeds])
         drawing = Running(draw[0], [], [*leaves, *stream]) if draw else None
@@ -125,12 +93,24 @@ class Runner:
             advance(horizon - played)
         return {cell: block for pack in packs for cell, block in pack.finish().items()}
 
-    def scope(self, cell: PlannedCell) -> Hashable:
-        """Who may share a cell's compiled code. A digest cannot tell callbacks apart."""
-        return self._token if cell.summary.calls_back else None
+    def compiled(self, stages: list[Stage], backend: Backend, name: str) -> list[Any]:
+        """Compile stages, unless the same were before. A failure is blamed on program `name`."""
+
+        def find() -> list[Any]:
+            if any(stage.program.effects for stage in stages):  # no digest tells callbacks apart
+                return backend.compile(stages)
+            key = backend, repr([stage[1:] for stage in stages])
+            size = sum(stage.size for stage in stages)
+            return cache.MEMORY.get(key, lambda: backend.compile(stages), lambda _: size)
+
+        try:
+            return self._compiled.get((id(stages), backend), find)
+        except CompilerError as error:
+            error.program = name
+            raise
 
     def placed(self, leaf: Any, backend: Backend) -> Any:
-        """A leaf of the plan, as a back end holds it. A data set is sent to a device once."""
+        """Hand a leaf of the plan to a back end, so that a data set reaches a device once."""
         key = id(leaf), backend
         if key not in self._on_device:
             self._on_device[key] = backend.place(np.asarray(leaf, working_dtype(leaf)), False)
@@ -177,15 +157,9 @@ class _Pack:
         self.cells: list[PlannedCell] = [plan.cells[number] for number in padded]
         self.capacity, packed = cell.capacity, cell.pack_size > 1
         rows = sizing.log_rows(len(cell.checkpoints), plan.room.platform)
-
-        def trace() -> tuple[RunProgram, list[Stage]]:
-            program = plan.traces.run(cell.setup, cell.horizon, self.capacity, rows)
-            return program, program.packed_stages() if packed else program.stages
-
-        key = cell.horizon, self.capacity, rows, packed, runner.scope(cell)
-        self.program, (play, start, self._finish) = _compiled(
-            cell.summary.program, backend, key, trace
-        )
+        self.program = plan.traces.run(cell.setup, cell.horizon, self.capacity, rows)
+        stages = self.program.packed_stages if packed else self.program.stages
+        play, start, self._finish = runner.compiled(stages, backend, cell.summary.program)
         setups = [one.setup.detached() for one in self.cells]
         columns = zip(*map(jax.tree.leaves, setups), strict=True)
         self._leaves = [
@@ -203,7 +177,7 @@ class _Pack:
         return self._backend.fetch(arrays, len(self.cells) * self._width)
 
     def trouble(self) -> tuple[Any, Any]:
-        """Waits for the run. Which `[cells, seeds]` have a fault, and which buffers overflowed."""
+        """Wait, and tell which `[cells, seeds]` have a fault and which buffers overflowed."""
         fault, overflowed, *stop = self._fetch([self.run.state[at] for at in self.program.watched])
         self.finished = stop[0] if stop else self.finished
         return fault[:, 0].reshape(-1, self._width) > 0, overflowed.any(axis=0)

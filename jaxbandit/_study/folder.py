@@ -28,7 +28,7 @@ _WORDING = {
 
 
 def differences(old: xr.Dataset, new: xr.Dataset) -> Iterator[str]:
-    """How cells that have the same labels in two studies differ."""
+    """Describe how cells that have the same labels in two studies differ."""
     earlier = {cell.name: cell for cell in stored_cells(old).values()}
     for cell in stored_cells(new).values():
         before = earlier.get(cell.name, cell)
@@ -43,7 +43,7 @@ def differences(old: xr.Dataset, new: xr.Dataset) -> Iterator[str]:
                 _WORDING.get(part, part.replace("_", " "))
                 for part, value in vars(cell.identity).items()
                 if getattr(before.identity, part) != value
-                and part != "env_program"  # see "program"
+                and part not in ("env_program", "problem")  # see "program"
             ]
             yield f"{cell.name} differs in {', '.join(changes or parts)}"
 
@@ -56,7 +56,7 @@ class Folder:
             raise ValueError(f"out must be a folder, but {self.path} is a file")
 
     def earlier_frame(self) -> xr.Dataset | None:
-        """The last study begun here. Blocks do not depend on it, so damage to it is survived."""
+        """Read the plan of the last study begun here, unless it is missing or damaged."""
         try:
             return files.read_dataset(self.plan_file)
         except (FileNotFoundError, files.DamagedFileError):
@@ -96,7 +96,7 @@ class Folder:
             )
 
     def read(self, identity: str, number: int) -> Block | None:
-        """None if the block is missing, misplaced or fails its checksum: it is then redone."""
+        """Read a block; None if it is missing, misplaced or damaged, so that it is redone."""
         path = self._block_file(identity, number)
         try:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
@@ -130,7 +130,7 @@ class Folder:
         return missing
 
     def load(self) -> xr.Dataset:
-        """The result of the last study begun here, as far as it has come."""
+        """Open the result of the last study begun here, as far as it has come."""
         frame = self.earlier_frame()
         if frame is None:
             return files.read_dataset(self.result_file)

@@ -30,6 +30,7 @@ class Identity:
     variables: list[str]  # those of each checkpoint
     random_stream: int
     env_program: str | None = None
+    problem: dict[str, str] | None = None  # from `problem_digests`
     back_end: str | None = None
     compiler: str | None = None
     vectors: dict[str, int] = dataclasses.field(default_factory=dict)  # their lengths
@@ -54,7 +55,7 @@ class StoredCell(NamedTuple):
 
 
 def logged_variables(cells: Sequence[Identity]) -> list[str]:
-    """Those that a study keeps for each checkpoint."""
+    """List the variables that a study keeps for each checkpoint."""
     has_regret = any(cell.has_regret for cell in cells)
     return [name for name in cells[0].variables if has_regret or name != "regret"]
 

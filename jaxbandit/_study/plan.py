@@ -58,7 +58,7 @@ class PlannedCell:
 
     @property
     def memory(self) -> int:
-        """For one seed."""
+        """The bytes that one seed needs."""
         width = log_width(self.setup.metrics.names, self.summary.lengths)
         entries = sizing.log_rows(len(self.checkpoints)) * width
         return self.summary.memory(self.capacity, entries)
@@ -86,7 +86,7 @@ def make_plan(
     failures: Mapping[str, str],
     stored: bool = False,
 ) -> tuple[Plan, xr.Dataset]:
-    """The plan, and the result's frame: its coordinates and attributes, without any numbers.
+    """Make the plan, and the result's frame: its coordinates and attributes, without numbers.
 
     A study that resumes an `earlier` one keeps its block size, so that its blocks stay of use.
     `failures` has the native compiler's error for each program on which it has failed.
@@ -189,7 +189,7 @@ def _plan_cells(
     hashes: dict[int, str] = {}
 
     def hashed(tree: Any) -> str:
-        """By identity, so that a data set is read once however many cells use it."""
+        """Hash a tree's leaves, once however many cells share it."""
         if id(tree) not in hashes:
             hashes[id(tree)] = digest(jax.tree.leaves(tree))
         return hashes[id(tree)]
@@ -224,6 +224,7 @@ def _plan_cells(
             variables=metrics.names,
             random_stream=STREAM_VERSION,
             env_program=traced.env_program,
+            problem=traced.problem,
             back_end=placed.backend,
             compiler=fingerprint(placed.backend),
             vectors=traced.lengths,
@@ -252,7 +253,7 @@ def _plan_cells(
 
 
 def _warn_of_fallbacks(cells: list[PlannedCell]) -> None:
-    """Once for each cause, however many cells it touches."""
+    """Warn once for each cause of a fallback, however many cells it touches."""
     for cause, name in {cell.placement.fallback: cell.name for cell in reversed(cells)}.items():
         if cause:
             warnings.warn(

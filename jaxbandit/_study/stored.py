@@ -3,6 +3,7 @@
 import collections
 import json
 import os
+import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from .._results import choices, files
 from .._results.dims import CELL_DIMS, index_dim
 from . import labels
 from .folder import Folder, differences
-from .frame import stored_cells
+from .frame import Settings, StoredCell, stored_cells
 from .records import refuse_clashes
 from .result import Result
 
@@ -25,7 +26,7 @@ _PROBLEM = {
     "env": "env",
     "env_program": "the environment's code",
     "delay": "delay",
-    "recorded": "the comparator",
+    "recorded": "the numbers of a record or the comparator",
     "random_stream": "random stream",
 }
 
@@ -52,7 +53,7 @@ def merge(*shards: Source | Iterable[Source]) -> Result:
     """Join different seeds of one study, or studies of different policies on the same seeds.
 
     It refuses parts that are unfinished, that overlap, or that differ in their environments,
-    delays, horizons, checkpoints, records or precision.
+    delays, horizons, checkpoints, records or precision. Code is compared as it was traced.
 
     Args:
         *shards: results, files or folders, or lists of them.
@@ -87,7 +88,7 @@ def merge(*shards: Source | Iterable[Source]) -> Result:
 
 
 def _own_variables(data: xr.Dataset) -> xr.Dataset:
-    """Less the `rounds` and the conclusions of policies that `select` has left out."""
+    """Drop the `rounds` and the conclusions of policies that `select` has left out."""
     identities = [cell.identity for cell in stored_cells(data).values()]
     own = {name for identity in identities for name in identity.finals}
     left = [
@@ -121,7 +122,7 @@ def _join_policies(studies: list[Part]) -> xr.Dataset:
     if len(studies) == 1:
         return first.data
     for name, data in studies:
-        if mismatch := next(_problems_differ(first.data, data), None):
+        if mismatch := data is not first.data and next(_problems_differ(first.data, data), None):
             raise ValueError(f"{first.name} and {name} differ in policy, and also {mismatch}")
         for label in data["policy"].values:
             if label in owners:
@@ -130,6 +131,9 @@ def _join_policies(studies: list[Part]) -> xr.Dataset:
                     "with select(policy=[...]), or give it another label"
                 )
             owners[label] = name
+
+    for study in studies:
+        _doubt_untraced(study)
 
     parts = [_without_swept_numbers(study.data) for study in studies]
     if any(choices.COORDINATE in part.coords for part in parts):
@@ -172,12 +176,12 @@ def _concluded(data: xr.Dataset) -> set[str]:
 
 
 def _asked_for(data: xr.Dataset) -> set[object]:
-    """The variables that every policy of the study has."""
+    """List the variables that every policy of the study has."""
     return set(data.data_vars) - _concluded(data)
 
 
 def _problems_differ(first: xr.Dataset, other: xr.Dataset) -> Iterator[str]:
-    """Whatever would keep one study's policies from being paired with the other's."""
+    """Describe whatever keeps one study's policies from being paired with the other's."""
     yield from (text.removeprefix("they differ ") for text in _axes_differ(first, other))
     if not np.array_equal(first["seed"].values, other["seed"].values):
         yield "in their seeds"
@@ -185,14 +189,53 @@ def _problems_differ(first: xr.Dataset, other: xr.Dataset) -> Iterator[str]:
         yield "in precision"
     if unshared := _asked_for(first) ^ _asked_for(other):
         yield f"in their variables: only one has {sorted(map(str, unshared))[0]}"
-    cells = (stored_cells(one.isel(policy=[0])).values() for one in (first, other))
-    for ours, theirs in zip(*cells, strict=True):
-        for dim in ("env", "delay"):
-            one, two = ours.settings[dim], theirs.settings[dim]
-            for name in one | two:
-                if one.get(name) != two.get(name):
-                    yield f"in {dim} {name} ({one.get(name)} against {two.get(name)})"
-        for part, wording in _PROBLEM.items():
-            digests = {getattr(ours.identity, part), getattr(theirs.identity, part)} - {None}
-            if len(digests) > 1:
-                yield f"in {wording}"
+    for ours, theirs in zip(_by_problem(first), _by_problem(other), strict=True):
+        one, two = ours[0], theirs[0]
+        digests = _problem_digests(ours), _problem_digests(theirs)
+        # A record that reads a policy's state may trace differently for each, so one match will do.
+        parts = [x for x in digests[0] if x in digests[1] and not digests[0][x] & digests[1][x]]
+        if parts or not (one.identity.problem and two.identity.problem):
+            yield from _settings_differ(one.settings, two.settings)  # the plainest explanation
+        yield from (f"in {part}" for part in parts)
+
+
+def _by_problem(data: xr.Dataset) -> list[list[StoredCell]]:
+    """Group the cells that differ only in their policy."""
+    groups = collections.defaultdict(list)
+    for position, cell in stored_cells(data).items():
+        groups[position[1:]].append(cell)
+    return list(groups.values())
+
+
+def _problem_digests(cells: list[StoredCell]) -> dict[str, set[object]]:
+    """Collect the digests that cells have for each part of their problem, under its wording."""
+    found = collections.defaultdict(set)
+    for identity in (cell.identity for cell in cells):
+        parts = {wording: getattr(identity, part) for part, wording in _PROBLEM.items()}
+        parts |= {f"the traced code of {part}": x for part, x in (identity.problem or {}).items()}
+        for wording, value in parts.items():
+            if value is not None:
+                found[wording].add(value)
+    return found
+
+
+def _settings_differ(first: Settings, other: Settings) -> Iterator[str]:
+    for dim in ("env", "delay"):
+        one, two = first[dim], other[dim]
+        for name in one | two:
+            if one.get(name) != two.get(name):
+                yield f"in {dim} {name} ({one.get(name)} against {two.get(name)})"
+
+
+def _doubt_untraced(study: Part) -> None:
+    """Warn of a part from a release that stored no traces, or refuse one that hides settings."""
+    untraced = [x for x in stored_cells(study.data).values() if x.identity.problem is None]
+    cause = f"{study.name} is from an earlier release, which stored too little to compare"
+    if any(", ...]" in str([x.settings["env"], x.settings["delay"]]) for x in untraced):
+        raise ValueError(f"{cause} its long lists of settings; run it again")
+    if untraced:
+        warnings.warn(
+            f"{cause} the code of its delay law, its records or its environment's update; "
+            "run it again unless you know that they are the same",
+            stacklevel=4,
+        )

@@ -8,12 +8,13 @@ from jax import Array
 
 from .._core import checks
 from .._core.context import Context
-from .._core.protocols import Oracle, Spec
+from .._core.protocols import Spec
 from .._numerics.advice import Functions, ask_functions
 from .._numerics.sums import Sum, softmax
+from ._summary import SummaryOracle
 
 
-class FiniteOracle(Oracle):
+class FiniteOracle(SummaryOracle):
     """Weights ∝ exp(-rate·Σ(f - y)²). The state is their logarithms."""
 
     functions: Functions
@@ -29,8 +30,10 @@ class FiniteOracle(Oracle):
         valid = jnp.all((table >= 0) & (table <= 1), axis=0)
         return jnp.where(valid, jnp.clip(self._combine(softmax(state), table), 0, 1), jnp.nan)
 
-    def update(self, state: Sum, context: Context, action: Array, reward: Array) -> Sum:
-        predicted = ask_functions(self.functions, context)[:, action]
+    def _summarise(self, context: Context, action: Array) -> Array:
+        return ask_functions(self.functions, context)[:, action]
+
+    def _learn(self, state: Sum, predicted: Array, reward: Array) -> Sum:
         return state.add(-self._rate * (predicted - reward) ** 2)
 
     def estimate(self, state: Sum) -> Array:

@@ -29,7 +29,7 @@ class DescentState(NamedTuple):
 
 
 class DescentOracle(Oracle):
-    """Predictions are clipped to [0, 1]. The loss is not, or it would have no gradient outside."""
+    """Takes a gradient step on each reward. Predictions are clipped to [0, 1], but not the loss."""
 
     def init(self, key: Array, spec: Spec) -> DescentState:
         parameters = self._parameters(key, spec.context)

@@ -4,14 +4,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core.context import Context
-from .._core.protocols import Oracle, Spec
+from .._core.protocols import Spec
 from .._numerics import models
 from .._numerics.learner import Learner
 from .._numerics.networks import Weights
 from .._numerics.trainer import Trainer
+from ._summary import SummaryOracle
 
 
-class Neural(Oracle, Trainer):
+class Neural(SummaryOracle, Trainer):
     """A network that takes a few minibatch steps on all the rewards so far, after each arrival.
 
     `MLP` and `Gradient` see each reward once. Predictions are clipped to [0, 1]. It has no regret
@@ -31,8 +32,11 @@ class Neural(Oracle, Trainer):
     def predict(self, state: Learner, context: Context) -> Array:
         return jnp.clip(self.means(state.network, context), 0, 1)
 
-    def update(self, state: Learner, context: Context, action: Array, reward: Array) -> Learner:
-        return state.update(self, models.played(context, action), reward)
+    def _summarise(self, context: Context, action: Array) -> models.Played:
+        return models.played(context, action)
+
+    def _learn(self, state: Learner, played: models.Played, reward: Array) -> Learner:
+        return state.update(self, played, reward)
 
     def estimate(self, state: Learner) -> Weights:
         """The model's weights, which predict standardised rewards."""

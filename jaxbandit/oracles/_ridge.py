@@ -8,12 +8,13 @@ from jax import Array
 
 from .._core import checks
 from .._core.context import Context
-from .._core.protocols import Oracle, Spec
+from .._core.protocols import Spec
 from .._numerics import models
 from .._numerics.estimator import Estimator
+from ._summary import SummaryOracle
 
 
-class Ridge(Oracle):
+class Ridge(SummaryOracle):
     """Ridge regression on the features, or per arm on the covariates, clipped to [0, 1].
 
     Its regret bound is ridge + 4d·ln(1 + T/(ridge·d)), for ‖x‖ and ‖θ‖ at most 1.
@@ -34,8 +35,11 @@ class Ridge(Oracle):
     def predict(self, state: Estimator, context: Context) -> Array:
         return jnp.clip(state.means(context), 0, 1)
 
-    def update(self, state: Estimator, context: Context, action: Array, reward: Array) -> Estimator:
-        return state.update(models.played(context, action), reward)
+    def _summarise(self, context: Context, action: Array) -> models.Played:
+        return models.played(context, action)
+
+    def _learn(self, state: Estimator, played: models.Played, reward: Array) -> Estimator:
+        return state.update(played, reward)
 
     def regret_bound(self, spec: Spec) -> Array:
         d = math.prod(models.parameter_shape(spec.context))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from .._core import checks, partial
+from .._core import checks
 from .._core.context import Context
 from .._core.protocols import (
     UNIT_INTERVAL,
@@ -20,6 +20,7 @@ from .._core.protocols import (
     State,
 )
 from .._numerics.choices import choose_random, evenly, masked_scores, tied_for_best
+from ..oracles._summary import remember, update_from
 
 BAD_PREDICTION = "the oracle predicted a reward that is NaN or outside [0, 1]; check its functions"
 _BARRIER_STEPS = 8
@@ -67,19 +68,12 @@ class OraclePolicy(Policy):
         invalid = jnp.any(context.mask & ~((predicted >= 0) & (predicted <= 1)))
         choice = choose_random(key, self._probabilities(predicted, state.gamma, context), context)
         state = state._replace(mispredicted=state.mispredicted | invalid)
-        memo = partial.begin(self._update, (context, choice.action), (state.oracle, 0.0))
-        return state, choice._replace(memo=memo)
+        return state, choice._replace(memo=remember(self.oracle, context, choice.action))
 
     def observe(
         self, state: OracleState, decision: Decision, reward: Array, clock: Clock
     ) -> OracleState:
-        updated = partial.finish(self._update, decision.memo, (state.oracle, reward))
-        return state._replace(oracle=updated)
-
-    def _update(self, played: tuple[Context, Array], arrived: tuple[State, Array]) -> State:
-        """The oracle's update, begun at the play so that no whole context waits for the reward."""
-        (context, action), (oracle, reward) = played, arrived
-        return self.oracle.update(oracle, context, action, reward)
+        return state._replace(oracle=update_from(self.oracle, state.oracle, decision.memo, reward))
 
     def learn(
         self,
@@ -102,7 +96,7 @@ class OraclePolicy(Policy):
         return {BAD_PREDICTION: state.mispredicted}
 
     def _budget(self, oracle_regret: Array | float) -> Array:
-        """B in γ = √(TK/B)."""
+        """Return B in γ = √(TK/B)."""
         raise NotImplementedError
 
     def _probabilities(self, predicted: Array, gamma: Array, context: Context) -> Array:
@@ -157,7 +151,7 @@ def _gaps(predicted: Array, context: Context) -> Array:
 
 
 def log_barrier(scaled_gaps: Array, available: Array) -> Array:
-    """p = 1/(ν + γ·gap), with ν in [1, K] found by Newton's method on 1/Σp = 1."""
+    """Return p = 1/(ν + γ·gap), with ν in [1, K] found by Newton's method on 1/Σp = 1."""
     counted = available.astype(float)
     nu = jnp.ones(())
     for _ in range(_BARRIER_STEPS):

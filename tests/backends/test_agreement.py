@@ -12,7 +12,7 @@ import pytest
 
 import jaxbandit as jb
 from jaxbandit import delays, envs, oracles, policies
-from jaxbandit._backends.native.flatten import RULES
+from jaxbandit._compiler.flatten import RULES
 from jaxbandit._study import agreement, placement
 from jaxbandit.testing import check_policy
 
@@ -65,9 +65,14 @@ def test_no_component_is_left_out():
         assert set(listed) == {name for name in family.__all__ if name[0].isupper()}
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("policy", "delay"), list(zip(ON_COVARIATES, itertools.cycle(DELAYS))))
 def test_policies_and_delays_in_float64_on_masked_covariates(policy, delay):
     assert_back_ends_agree(ON_COVARIATES[policy], MASKED_COVARIATES, DELAYS[delay], float64=True)
+
+
+def test_float64_on_masked_covariates():
+    assert_back_ends_agree(ON_COVARIATES["Hedge"], MASKED_COVARIATES, DELAYS["FIFO"], float64=True)
 
 
 @pytest.mark.parametrize("float64", [False, pytest.param(True, marks=pytest.mark.thorough)])
@@ -77,6 +82,7 @@ def test_signals(policy, env, float64):
     assert_back_ends_agree(SIGNAL_POLICIES[policy], sleeping, SIGNAL_DELAYS["Staged"], float64)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("env", ENVS)
 def test_environments_in_float64(env):
     assert_back_ends_agree(policies.Uniform(), ENVS[env], delays.Constant(1), float64=True)

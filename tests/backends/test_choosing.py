@@ -55,7 +55,7 @@ def test_a_misspelt_back_end_is_refused():
         study(backend="nativ")
 
 
-@pytest.mark.parametrize("where", ["backend.flatten", "emit.fuse", "toolchain.object_code"])
+@pytest.mark.parametrize("where", ["emit.flatten", "emit.fuse", "toolchain.object_code"])
 def test_auto_falls_back_if_the_compiler_itself_fails(
     where, monkeypatch, tmp_path, nothing_compiled
 ):
@@ -63,7 +63,7 @@ def test_auto_falls_back_if_the_compiler_itself_fails(
         raise IndexError("an oversight")
 
     expected = study(policies.UCB1(), backend="jax")
-    monkeypatch.setattr(f"jaxbandit._backends.native.{where}", broken)
+    monkeypatch.setattr(f"jaxbandit._compiler.{where}", broken)
     with pytest.warns(
         UserWarning, match="jax back end.*fault in jaxbandit's compiler.*an oversight"
     ):

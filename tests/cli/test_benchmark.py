@@ -5,9 +5,9 @@ import json
 import jax
 import pytest
 
-from jaxbandit._backends.native.flatten import RULES
 from jaxbandit._benchmark import measure, report
 from jaxbandit._benchmark.jobs import QUICK, standard_jobs
+from jaxbandit._compiler.flatten import RULES
 from jaxbandit._study.grid import Grid
 
 from .test_command_line import invoke

@@ -9,7 +9,7 @@ import pytest
 from jax import lax
 
 import jaxbandit as jb
-from jaxbandit._core.overlaps import guarded, safely
+from jaxbandit._core.overlaps import guard_overlaps, guard_programs
 
 X = np.random.default_rng(0).integers(1, 9, (3, 19)).astype(np.float32)
 WRITES = {
@@ -37,13 +37,13 @@ def test_a_write_reads_the_old_elements(name, dtype):
         program = functools.partial(form, WRITES[name])
         with jax.disable_jit():
             expected = program(row)
-        found = jax.jit(lambda x, f=program: safely(lambda: f(x)))(row)
+        found = jax.jit(lambda x, f=program: guard_overlaps(lambda: f(x)))(row)
         np.testing.assert_array_equal(found, expected)
 
 
 def test_a_write_of_a_row_stays_in_place():
     program = jax.make_jaxpr(lambda x, i: x.at[i].set(x[i] + x[i + 1]).at[i].add(x[0]))(X, 1)
-    assert guarded(program) is program
+    assert guard_programs(program) is program
 
 
 class Sliding(jb.policies.Uniform):

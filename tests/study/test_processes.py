@@ -164,11 +164,11 @@ import jax
 jax.config.update("jax_num_cpu_devices", 3)
 from jaxbandit import policies
 from jaxbandit._backends.xla import backend as xla
-from jaxbandit._study import blocks
+from jaxbandit._backends import cache
 from tests.small import study
 xla._QUICK_TO_COMPILE = {xla._QUICK_TO_COMPILE}  # other options would round otherwise
 study(policies.Uniform(), seeds=48, backend="jax").save({str(tmp_path / "result.nc")!r})
-assert len({{backend.device for _, backend, _ in blocks._programs}}) == 3
+assert len({{key[0].device for key in cache.MEMORY._entries if isinstance(key[0], xla.Xla)}}) == 3
 """
     root = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     subprocess.run(

@@ -315,4 +315,5 @@ def test_a_stored_result_merges_with_a_new_policy():
         pytest.skip("another JAX may trace the environment differently")
     law = delays.Constant(stored.settings()["delay"]["rounds"])
     new = study(policies.Uniform(), env, law, horizon=4, seeds=3, record=record)
-    assert jb.merge(stored, new).data["policy"].values.tolist() == ["mine", "Uniform"]
+    with pytest.warns(UserWarning, match="earlier release, which stored too little"):
+        assert jb.merge(stored, new).data["policy"].values.tolist() == ["mine", "Uniform"]

@@ -1,132 +1,150 @@
-"""A run's trace is kept from study to study only while the user's policy does the same."""
+"""A study runs the code as it is now, and keeps no more programs than fit."""
+
+import gc
+import weakref
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 
 import jaxbandit as jb
-from jaxbandit import delays, envs, policies
-from jaxbandit._backends.behaviour import behaviour
-from jaxbandit._engine.metrics import Metrics
-from jaxbandit._engine.pending import Capacity
-from jaxbandit._engine.rounds import Setup
-from jaxbandit._study import traces
+from jaxbandit import envs, policies
+from jaxbandit._backends import cache
+from jaxbandit._core import retracing
+from jaxbandit._core.retracing import built_in_version
+from jaxbandit._numerics import draws
 
-ENV = envs.Spread(envs.Bernoulli([0.2, 0.8]), [0.5, 0.5])
-CHANGED = set()
-PLACES = (
-    "init", "select", "clock", "memo", "observe", "observe_signal", "observe_total", "finished",
-    "follow_up", "conclude", "name", "errors", "warnings", "reward_range",
-)  # fmt: skip
+from ..small import counting_compiles, study
+
+COINS = envs.Bernoulli([0.0, 0.5, 1.0])
+ARM = [0]  # stands for a global that a notebook's user edits
 
 
-def at(place):
-    """Stands for a global that a notebook's user edits."""
-    return 2 if place in CHANGED else 1
+def regret(policy, env=COINS, **options):
+    return study(policy, env, seeds=1, **options).summary()["mean"].item()
 
 
-class Hooks:
-    def init(self, key, spec):
-        return jnp.zeros(2) + at("init")
+def favourite(*_):
+    return jnp.int32(ARM[0])
+
+
+def favourite_in_a_scan(carry, _):
+    return favourite(), None
+
+
+jitted = jax.jit(favourite)
+WAYS = {
+    "fori_loop": lambda t: lax.fori_loop(0, t, favourite, t),
+    "cond": lambda t: lax.cond(t > 0, favourite, favourite),
+    "scan": lambda t: lax.scan(favourite_in_a_scan, t, length=2)[0],
+    "jit": jitted,
+}
+
+
+class Follower(policies.Uniform):
+    way: str
 
     def select(self, state, key, context, clock):
-        time = clock.pending if "clock" in CHANGED else clock.round
-        choice = jb.choose_best(key, state * at("select") + time, context)
-        return state, choice._replace(memo=state[at("memo") - 1])
-
-    def observe(self, state, decision, reward, clock):
-        return state + at("observe") * reward + decision.memo
-
-    def finished(self, state, clock):
-        return at("finished") == 2
-
-    @property
-    def follow_up(self):
-        return at("follow_up") - 1
-
-    def conclude(self, state):
-        return {f"x{at('name')}": state * at("conclude")}
-
-    def errors(self, state):
-        return {"too large": state[0] > 100 * at("errors")}
-
-    def warnings(self, state):
-        return {f"warning {at('warnings')}": state[0] > 100}
-
-    @property
-    def reward_range(self):
-        return 0, at("reward_range")
+        return state, jb.Choice(WAYS[self.way](clock.round))
 
 
-class Signalled(Hooks, jb.Policy):
-    def observe_signal(self, state, decision, index, value, clock):
-        return state + at("observe_signal") * value
+@pytest.mark.parametrize("way", WAYS)
+def test_a_global_that_a_named_function_reads_is_read_again(way):
+    assert [regret(Follower(way)) for ARM[0] in (0, 1)] == [50, 25]
 
 
-class Summed(Hooks, policies.Anonymous):
-    observe = policies.Anonymous.observe
-
-    def observe_total(self, state, total, clock):
-        return state + at("observe_total") * total
-
-
-def program(policy, record=None):
-    setup = Setup(policy, ENV, delays.Constant(1), Metrics.of(record, None, False))
-    return traces.Traces().run(setup, 8, Capacity(4, 4), 4)
+def test_so_is_one_in_an_environment():
+    env = envs.Scripted(lambda t, key: (jb.Context(arms=2), jnp.arange(2.0) * jitted(t)))
+    none, some = (regret(policies.Uniform(), env) for ARM[0] in (0, 1))
+    assert none == 0 < some
 
 
-@pytest.mark.parametrize("place", PLACES)
-def test_a_change_anywhere_in_a_policy_is_seen(place):
-    policy = Summed() if place == "observe_total" else Signalled()
-    CHANGED.clear()
-    before = program(policy)
-    assert program(policy) is before
-    CHANGED.add(place)
-    assert program(policy).digest != before.digest
+def play_favourite(self, state, key, context, clock):
+    return state, jb.Choice(jitted(clock.round))
 
 
-def test_a_policy_that_prints_and_a_users_record_are_always_traced_again():
-    class Printing(Signalled):
-        def observe(self, state, decision, reward, clock):
-            jax.debug.print("{}", reward)
-            return state
-
-    assert program(Printing()) is not program(Printing())
-    record = {"x": lambda snapshot: snapshot.t}
-    assert program(Signalled(), record) is not program(Signalled(), record)
+@pytest.mark.filterwarnings("ignore:.*holds other blocks")
+def test_a_patch_counts_while_it_lasts_and_no_longer(tmp_path):
+    usual = regret(policies.Uniform())
+    with mock.patch.object(policies.Uniform, "select", play_favourite):
+        assert [regret(policies.Uniform(), out=tmp_path) for ARM[0] in (0, 2)] == [50, 0]
+    assert regret(policies.Uniform(), out=tmp_path) == usual > 0
 
 
-@pytest.mark.parametrize("kind", [Signalled, Summed])
-def test_a_run_asks_nothing_of_a_policy_that_its_behaviour_leaves_out(kind, monkeypatch):
-    asked = set()
+@pytest.mark.parametrize(
+    ("owner", "name", "value"),
+    [
+        (policies.DAFA, "select", play_favourite),  # which it inherits
+        (policies.Uniform.select, "__code__", play_favourite.__code__),  # as autoreload does
+        (draws.uniform, "__kwdefaults__", {"stream": 1}),
+        (draws, "_FORK", 0),
+        (draws, "len", min),  # which hides a builtin
+        (jnp, "sqrt", jnp.ceil),
+        (jax.random, "key_data", jnp.asarray),
+    ],
+)
+def test_any_change_to_what_built_in_code_names_ends_its_version(owner, name, value, monkeypatch):
+    before = built_in_version()
+    assert built_in_version() is before
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, name, value, raising=False)
+        assert len({before, built_in_version(), built_in_version()}) == 3
+    assert built_in_version() is built_in_version()
 
-    class Spy(kind):
-        def __getattribute__(self, name):
-            asked.add(name)
-            return super().__getattribute__(name)
 
-        def _defines(self, method):
-            asked.add(f"defines {method}")
-            return super()._defines(method)
-
-    spec = jb.Spec(8, jax.eval_shape(lambda: jb.Context(arms=2)), 2)
-    assert behaviour(Spy(), spec)
-    covered = set(asked)
-    monkeypatch.setattr(traces, "behaviour", lambda *_: None)
-    program(Spy())
-    assert asked == covered
+def test_a_users_policy_that_traces_alike_is_not_compiled_again():
+    regret(Follower("cond"))
+    with counting_compiles() as compiles:
+        regret(Follower("cond"))
+    assert not compiles
 
 
 def test_an_array_that_was_edited_in_place_does_not_come_back():
-    scores = [np.array([0, 1], np.float32)]
+    scores = [np.array([0, 1, 0], np.float32)]
 
     class Fixed(policies.Uniform):
         def select(self, state, key, context, clock):
             return state, jb.Choice(jnp.argmax(scores[0] * clock.round))
 
-    program(Fixed())
-    scores[0][:] = 1, 0
-    scores[0] = np.array([0, 1], np.float32)
-    played = program(Fixed()).stages[0].program
-    assert [np.asarray(x).tolist() for x in played.consts] == [[0, 1]]
+    assert regret(Fixed()) == 25
+    scores[0][:] = 1, 0, 0
+    assert regret(Fixed()) == 50
+    scores[0] = np.array([0, 1, 0], np.float32)
+    assert regret(Fixed()) == 25
+
+
+TABLE = [None]
+
+
+def look_up(t, _):
+    return TABLE[0][t]
+
+
+@pytest.mark.parametrize("backend", ["native", "jax"])
+def test_programs_are_let_go_with_their_tables(backend, monkeypatch):
+    def run(number):
+        table = TABLE[0] = jnp.asarray(np.full((2**19, 2), number, np.float32))  # of 4 MiB
+
+        def script(t, key):
+            return jb.Context(arms=2), lax.fori_loop(0, t, look_up, table[0])
+
+        regret(policies.Uniform(), envs.Scripted(script), backend=backend)
+        return weakref.ref(table)
+
+    monkeypatch.setattr(cache, "MEMORY", cache.Cache(2**25))
+    monkeypatch.setattr(retracing, "MAX_TRACED_BYTES", 2**24)
+    first, *_ = map(run, range(4))
+    gc.collect()
+    assert first() is None
+    assert 2**23 < cache.MEMORY.bytes <= 2**25
+
+
+def test_the_cache_drops_the_least_recently_used_and_what_could_never_fit():
+    kept, computed = cache.Cache(25_000), []
+    for key in "abacHab":
+        size = 30_000 if key == "H" else 10_000
+        kept.get(key, lambda key=key: computed.append(key), lambda _, size=size: size)
+    assert computed == list("abcHb")

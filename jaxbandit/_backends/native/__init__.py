@@ -1,4 +1,1 @@
-"""The native back end: a one-seed jaxpr compiled to one LLVM function, with seeds as SIMD lanes.
-
-The passes run in this order: `flatten`, `analyse`, `fuse`, `allocate`, `emit`, and then `cpu`.
-"""
+"""The native back end: it runs what `_compiler` builds, over groups of seeds and over rounds."""

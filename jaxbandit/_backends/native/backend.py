@@ -1,55 +1,43 @@
 """Arrays in the native layout, and calls to compiled stages."""
 
+import io
+import json
 import math
 import os
-import sys
-import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from ... import _compiler
+from ..._compiler import Emitted, Layout, Shape, as_native
+from .. import cache
 from ..digest import digest
 from ..fingerprint import fingerprint
 from ..interface import CompilerError, Running, Stage
-from .allocate import Buffer
-from .analyse import analyse
-from .cache import cached
-from .emit import Emitted, emit
-from .flatten import flatten
-from .ir import Function, Shape, UnsupportedError
 from .machine import Call, Held, Machine, Rounds
-from .primitives import as_native
 
-_accepted: set[str] = set()
-# What `unsupported` has flattened, until a compile takes it.
-_spare = weakref.WeakKeyDictionary[Any, dict[tuple[bool, int], Function]]()
+Built = list[tuple[Emitted, bytes]]  # for each stage, with its machine code
 
 
 def unsupported(stages: Sequence[Stage], lapack: bool) -> str | None:
-    """What keeps stages from being compiled, if anything does. Only a processor has `lapack`."""
+    """Name what keeps stages from being compiled, if anything. Only a processor has `lapack`."""
 
-    def accept() -> bool:
+    def accept() -> bytes:
         for stage in stages:
-            function = _flattened(stage, lapack)
-            analyse(function)
-            _spare[stage.program] = {(lapack, 1): function}
-        return True
+            if reason := _compiler.unsupported(stage.program, lapack):
+                raise NotImplementedError(reason)  # and is not kept, since it names a line
+        return b""
 
+    key = _key(stages, lapack)
     try:
-        if (key := _key(stages, lapack)) not in _accepted and cached(key, accept):
-            _accepted.add(key)
-    except UnsupportedError as error:
+        cache.MEMORY.get(key, lambda: cache.on_disk(key, accept))
+    except NotImplementedError as error:
         return str(error)
     except Exception as error:
         return f"it ({_failure(error)})"
     return None
-
-
-def _flattened(stage: Stage, lapack: bool, vector: int = 1) -> Function:
-    spare = _spare.pop(stage.program, {}).get((lapack, vector))
-    return spare or flatten(stage.program, lapack, vector)
 
 
 def _failure(error: Exception) -> str:
@@ -57,9 +45,33 @@ def _failure(error: Exception) -> str:
 
 
 def _key(stages: Sequence[Stage], *target: Any) -> str:
-    """Everything that compiled code depends on."""
+    """Hash everything that compiled code depends on."""
     programs = [(stage.digest or stage.program, *stage[1:]) for stage in stages]
     return digest(programs, target, fingerprint("native"), jax.enable_x64.value)
+
+
+def _to_bytes(built: Built) -> bytes:
+    """Write a line of JSON, and then each stage's machine code and constants as NumPy arrays."""
+    file = io.BytesIO()
+    header = [(emitted._replace(constants=[]), len(emitted.constants)) for emitted, _ in built]
+    file.write(json.dumps(header).encode() + b"\n")
+    for emitted, code in built:
+        for array in (np.frombuffer(code, np.uint8), *emitted.constants):
+            np.save(file, array, allow_pickle=False)
+    return file.getvalue()
+
+
+def _from_bytes(content: bytes) -> Built:
+    def layouts(rows: list[Any]) -> list[Layout]:
+        return [Layout(tuple(shape), *rest) for shape, *rest in rows]
+
+    file, built = io.BytesIO(content), []
+    for fields, count in json.loads(file.readline()):
+        code, *constants = (np.load(file, allow_pickle=False) for _ in range(1 + count))
+        one = Emitted(*fields)._replace(constants=constants)
+        one = one._replace(arguments=layouts(one.arguments), results=layouts(one.results))
+        built.append((one, code.tobytes()))
+    return built
 
 
 class Grouped(NamedTuple):
@@ -72,14 +84,14 @@ class Grouped(NamedTuple):
 
 class Compiled(NamedTuple):
     code: Any
-    arguments: list[Buffer]
-    results: list[tuple[Buffer, Shape]]
+    arguments: list[Layout]
+    results: list[Layout]
     constants: list[Any]
     scratch_bytes: int
 
 
 class Native(NamedTuple):
-    """A seed's numbers depend on `serial` and the machine, but not on how many seeds there are."""
+    """The native back end. A seed's numbers depend on these fields, and not on other seeds."""
 
     serial: bool  # whether a processor takes one seed at a time
     machine: Machine
@@ -89,43 +101,34 @@ class Native(NamedTuple):
         return self.machine.target(self.serial, hot=True).group_size
 
     def emit(self, stages: Sequence[Stage]) -> list[Emitted]:
-        """The stages that start and finish a run lay its state out as the one that plays it."""
-        emitted, state = [], list[Buffer]()
+        """Compile to LLVM's text. The stages after one that updates a state share its layout."""
+        emitted, state = [], list[Layout]()
         for stage in stages:
             target = self.machine.target(self.serial, stage.hot)
-            function = _flattened(stage, target.threads == 1, target.neighbours)
-            emitted.append(emit(stage, function, target, state))
+            options = stage.updated, stage.fetched, state
+            emitted.append(_compiler.compile_jaxpr(stage.program, stage.per_seed, target, *options))
             state = emitted[-1].arguments[: stage.updated] or state
         return emitted
 
     def compile(self, stages: Sequence[Stage]) -> list[Compiled]:
-        dumping = os.environ.get("JAXBANDIT_DUMP")
-
-        def build(stage: Stage, emitted: Emitted) -> Compiled:
-            if dumping:
-                print(emitted.listing(), emitted.function("run"), sep="\n", file=sys.stderr)
-            avals: Any = stage.program.out_avals
-            return Compiled(
-                self.machine.build(emitted, stage.hot),
-                emitted.arguments,
-                [(x, aval.shape) for x, aval in zip(emitted.results, avals, strict=True)],
-                emitted.constants,
-                emitted.scratch_bytes,
-            )
-
-        def build_all() -> list[Compiled]:
+        def build() -> bytes:
             try:
-                return list(map(build, stages, self.emit(stages)))
+                pairs = zip(self.emit(stages), stages, strict=True)
+                return _to_bytes([(x, self.machine.build(x, stage.hot)) for x, stage in pairs])
             except Exception as error:
                 raise CompilerError(_failure(error)) from error
 
         key = _key(stages, self.serial, self.machine.description)
+        built = _from_bytes(build() if os.getenv(_compiler.DUMP) else cache.on_disk(key, build))
         return [
-            one._replace(
-                code=self.machine.load(one.code),
-                constants=list(map(self.machine.put, one.constants)),
+            Compiled(
+                self.machine.load(emitted, code, stage.hot),
+                emitted.arguments,
+                emitted.results,
+                list(map(self.machine.put, emitted.constants)),
+                emitted.scratch_bytes,
             )
-            for one in (build_all() if dumping else cached(key, build_all))
+            for (emitted, code), stage in zip(built, stages, strict=True)
         ]
 
     def place(self, array: Any, per_seed: bool) -> Held | Grouped:
@@ -168,30 +171,28 @@ class Native(NamedTuple):
         self.machine.run(draw, calls, groups, Rounds(first, last, chunk))
 
     def _blank(self, compiled: Compiled, groups: int) -> list[Grouped]:
-        def blank(buffer: Buffer, shape: Shape) -> Grouped:
-            sizes = (buffer.size, self.group_size)[:: -1 if buffer.seed_major else 1]
-            return Grouped(
-                self.machine.zeros((groups, *sizes), buffer.dtype), shape, buffer.seed_major
-            )
+        def blank(shape: Shape, dtype: str, seed_major: bool) -> Grouped:
+            sizes = (math.prod(shape), self.group_size)[:: -1 if seed_major else 1]
+            return Grouped(self.machine.zeros((groups, *sizes), np.dtype(dtype)), shape, seed_major)
 
-        return [blank(*result) for result in compiled.results]
+        return [blank(*layout) for layout in compiled.results]
 
     def _fitted(
         self, compiled: Compiled, arrays: Sequence[Held | Grouped], start: int = 0
     ) -> list[Held | Grouped]:
-        """In the layouts that a function's arguments have, from number `start` on."""
+        """Transpose arrays into the layouts of a function's arguments, from number `start` on."""
         return [
             Grouped(
                 self.machine.put(self.machine.get(x.held).swapaxes(1, 2)), x.shape, not x.seed_major
             )
-            if isinstance(x, Grouped) and x.seed_major != buffer.seed_major
+            if isinstance(x, Grouped) and x.seed_major != layout.seed_major
             else x
-            for x, buffer in zip(arrays, compiled.arguments[start:], strict=False)
+            for x, layout in zip(arrays, compiled.arguments[start:], strict=False)
         ]
 
 
 def _call(compiled: Compiled, arrays: Sequence[Held | Grouped]) -> Call:
-    """The caller keeps `arrays` alive."""
+    """List the addresses for a call. The caller must keep `arrays` alive."""
 
     def row(x: Held | Grouped) -> tuple[int, int]:
         if isinstance(x, Held):

@@ -9,12 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import lapack, toolchain
-from .emit import Emitted
-from .ir import DType, Shape
+from ..._compiler import Chip, DType, Emitted, Loaded, Shape, Target, lapack, toolchain
 from .machine import Call, Held, Rounds
-from .tiles import Target
-from .toolchain import Chip, Loaded
 
 _CACHE_LINE = 64
 
@@ -105,12 +101,11 @@ class Processor(NamedTuple):
         wishes = f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
         return "\n".join([emitted.function("run", attributes=wishes), *emitted.declarations])
 
-    def build(self, emitted: Emitted, hot: bool) -> tuple[bytes, list[str]]:
-        return toolchain.object_code(self.module(emitted), self.chip, hot), emitted.routines
+    def build(self, emitted: Emitted, hot: bool) -> bytes:
+        return toolchain.object_code(self.module(emitted), self.chip, hot)
 
-    def load(self, built: tuple[bytes, list[str]]) -> Loaded:
-        code, routines = built
-        return toolchain.load(code, {lapack.symbol(x): lapack.address(x) for x in routines})
+    def load(self, emitted: Emitted, code: bytes, hot: bool) -> Loaded:
+        return toolchain.load(code, {lapack.symbol(x): lapack.address(x) for x in emitted.routines})
 
     def zeros(self, shape: Shape, dtype: DType) -> Held:
         size = math.prod(shape) * dtype.itemsize
@@ -159,6 +154,6 @@ def driver_text(chip: Chip) -> str:
 
 @functools.cache
 def _driver() -> Loaded:
-    """It is called through ctypes, which releases the interpreter lock."""
+    """Compile the loop over groups and rounds. ctypes calls it, without the interpreter lock."""
     chip = host().chip
     return toolchain.load(toolchain.object_code(driver_text(chip), chip, hot=False), {})

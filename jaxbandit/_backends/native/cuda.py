@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ..._compiler import DType, Shape
 from .gpu import Gpu, ptx
-from .ir import DType, Shape
 from .machine import Held
 
 

@@ -11,12 +11,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from . import toolchain
-from .emit import Emitted
-from .ir import DType, Shape
+from ..._compiler import Chip, DType, Emitted, Shape, Target, toolchain
 from .machine import Call, Held, Rounds
-from .tiles import Target
-from .toolchain import Chip
 
 WARP = 32
 # A block is one warp while seeds are few, so that they spread over every multiprocessor.
@@ -96,11 +92,11 @@ class Gpu(NamedTuple):
     def target(self, serial: bool, hot: bool) -> Target:
         return Target(lanes=1, vector_bytes=0, points=10 if hot else 1, threads=WARP)
 
-    def build(self, emitted: Emitted, hot: bool) -> Source:
-        return Source(emitted._replace(steps=[]), hot)
+    def build(self, emitted: Emitted, hot: bool) -> bytes:
+        return b""  # see `Source`
 
-    def load(self, built: Source) -> Source:
-        return built
+    def load(self, emitted: Emitted, code: bytes, hot: bool) -> Source:
+        return Source(emitted._replace(constants=[]), hot)
 
     def zeros(self, shape: Shape, dtype: DType) -> Held:
         return self.driver.zeros(shape, dtype)

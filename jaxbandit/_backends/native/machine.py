@@ -5,9 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from .emit import Emitted
-from .ir import DType, Shape
-from .tiles import Target
+from ..._compiler import DType, Emitted, Shape, Target
 
 
 class Held(NamedTuple):
@@ -21,7 +19,7 @@ class Held(NamedTuple):
 
 class Call(NamedTuple):
     code: Any  # from `Machine.load`
-    table: np.ndarray  # an address and a stride for each array, as `emit` describes
+    table: np.ndarray  # an address and a stride for each array, as `Emitted` lists them
     scratch_bytes: int  # for one group
 
 
@@ -36,26 +34,26 @@ class Machine(Protocol):
 
     @property
     def description(self) -> Any:
-        """In plain values, whatever about the machine changes the code that is built for it."""
+        """Plain values that tell apart machines which need different code."""
 
     @property
     def groups_take_turns(self) -> bool:
-        """If so, all can draw into the same memory."""
+        """Whether groups run one after another, so that all can draw into the same memory."""
 
     def target(self, serial: bool, hot: bool) -> Target:
-        """If `serial`, vectors run along a seed's own arrays. Only `hot` code is worth tuning."""
+        """Describe the vectors. If `serial`, they run along a seed's own arrays."""
 
-    def build(self, emitted: Emitted, hot: bool) -> Any:
-        """Code that can be pickled."""
+    def build(self, emitted: Emitted, hot: bool) -> bytes:
+        """Make the machine code that is kept on disk."""
 
-    def load(self, built: Any) -> Any: ...
+    def load(self, emitted: Emitted, code: bytes, hot: bool) -> Any: ...
 
     def zeros(self, shape: Shape, dtype: DType) -> Held: ...
 
     def put(self, array: np.ndarray) -> Held: ...
 
     def get(self, held: Held) -> np.ndarray:
-        """It may be a view."""
+        """Bring an array to the host, perhaps as a view."""
 
     def run(self, draw: Call | None, calls: Sequence[Call], groups: int, rounds: Rounds) -> None:
-        """For each group and each chunk of rounds, make `calls` after `draw`. Then return."""
+        """Make `calls` after `draw`, for each group and each chunk of rounds, and wait."""

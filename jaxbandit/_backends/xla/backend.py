@@ -10,7 +10,7 @@ import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
 from ..._core.component import full_precision
-from ..._core.overlaps import guarded
+from ..._core.overlaps import guard_programs
 from ..interface import Running, Stage
 from .lapack import one_matrix_at_a_time, uses_lapack
 
@@ -38,7 +38,7 @@ _QUICK_TO_COMPILE = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimiza
 
 @functools.cache
 def compiler_options(platform: str, repeated: bool) -> dict[str, Any]:
-    """The options that this JAX accepts. They are experimental, and only speed needs them."""
+    """Return the tuning options that this JAX accepts. They are experimental."""
     options: dict[tuple[str, bool], dict[str, Any]] = {
         ("cpu", True): _CPU_OPTIONS,
         ("cpu", False): _QUICK_TO_COMPILE,
@@ -60,8 +60,8 @@ def compiler_options(platform: str, repeated: bool) -> dict[str, Any]:
 
 
 def _jitted(stage: Stage, device: Any, seeds: int | None) -> tuple[Any, list[jax.ShapeDtypeStruct]]:
-    """A stage for so many seeds, or for one without `vmap`; and the shapes of its arguments."""
-    function: Any = jaxpr_as_fun(guarded(stage.program))
+    """Jit a stage for so many seeds, or for one without `vmap`, and list its arguments' shapes."""
+    function: Any = jaxpr_as_fun(guard_programs(stage.program))
     if seeds is not None:
         axes = tuple(0 if own else None for own in stage.per_seed)
         function = jax.vmap(function, axes, axis_size=seeds)
@@ -79,7 +79,7 @@ def _jitted(stage: Stage, device: Any, seeds: int | None) -> tuple[Any, list[jax
 
 
 def _compile(stages: Sequence[Stage], device: Any, seeds: int | None) -> list[Any]:
-    """Each stage compiles in the background while the next is being lowered."""
+    """Compile each stage in the background while the next is being lowered."""
     with ThreadPoolExecutor(3) as pool, full_precision():
         started = []
         for stage in stages:
@@ -122,7 +122,7 @@ class Xla(NamedTuple):
 
 
 class SerialXla(NamedTuple):
-    """An array that is per seed is a list, with one for each."""
+    """Runs one seed at a time. An array that is per seed is a list, with one for each."""
 
     device: Any
 

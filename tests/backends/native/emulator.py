@@ -12,8 +12,9 @@ from unittest import mock
 
 import numpy as np
 
-from jaxbandit._backends.native import cuda, toolchain
+from jaxbandit._backends.native import cuda
 from jaxbandit._backends.native.gpu import Gpu
+from jaxbandit._compiler import toolchain
 
 _current = threading.local()
 

@@ -6,7 +6,7 @@ import numpy as np
 from jaxbandit._backends.interface import Stage
 from jaxbandit._backends.native import cpu
 from jaxbandit._backends.native.backend import Native
-from jaxbandit._backends.native.primitives import as_native
+from jaxbandit._compiler.primitives import as_native
 
 from .emulator import GPU
 

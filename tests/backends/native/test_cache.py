@@ -12,10 +12,11 @@ import jax.numpy as jnp
 import pytest
 
 import jaxbandit as jb
-from jaxbandit._backends.native import backend, cache, cpu
-from jaxbandit._study import blocks
+from jaxbandit._backends import cache, fingerprint
+from jaxbandit._backends.native import cpu
 
 from ...small import assert_same, counting_compiles, study
+from ...test_layers import imports
 
 COINS = jb.envs.Bernoulli([0.0, 0.5, 1.0])
 FAVOURITE = [0]
@@ -39,8 +40,7 @@ def restarted(folder, monkeypatch):
 
     def run(favourite=0):
         FAVOURITE[0] = favourite
-        monkeypatch.setattr(blocks, "_programs", {})
-        monkeypatch.setattr(backend, "_accepted", set())
+        monkeypatch.setattr(cache, "MEMORY", cache.Cache())
         with counting_compiles() as compiles:
             result = study(Stubborn(), COINS, backend="native")
         return result.summary()["mean"].item(), compiles.count("native")
@@ -67,10 +67,10 @@ def test_damaged_kernels_are_compiled_again(restarted, folder):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it has other permissions")
 def test_only_a_private_folder_is_used(folder):
-    assert [cache.cached("key", lambda n=n: n) for n in (1, 2)] == [1, 1]
+    assert [cache.on_disk("key", lambda n=n: n) for n in (b"1", b"2")] == [b"1", b"1"]
     assert {path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir())} == {0}
     folder.chmod(0o777)
-    assert cache.cached("key", lambda: 3) == 3
+    assert cache.on_disk("key", lambda: b"3") == b"3"
 
 
 @pytest.mark.parametrize("setting", ["", "a file/below"])
@@ -78,26 +78,26 @@ def test_a_cache_that_is_off_or_cannot_be_written_is_skipped(setting, tmp_path, 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("JAXBANDIT_CACHE", setting)
     Path("a file").touch()
-    assert [cache.cached("key", lambda n=n: n) for n in (1, 2)] == [1, 2]
+    assert [cache.on_disk("key", lambda n=n: n) for n in (b"1", b"2")] == [b"1", b"2"]
     assert os.listdir() == ["a file"]
 
 
 def test_the_least_recently_used_make_room(folder, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_BYTES", 100_000)
+    monkeypatch.setattr(cache, "DISK_BYTES", 100_000)
     for number in range(30):
         for key in ("favourite", str(number)):
-            cache.cached(key, lambda: bytes(10_000))
+            cache.on_disk(key, lambda: bytes(10_000))
         os.utime(folder / f"{number}.kernel", (number, number))
-    cache.cached("too large", lambda: bytes(50_000))
+    cache.on_disk("too large", lambda: bytes(50_000))
     assert {path.stem for path in folder.iterdir()} == {"favourite", *map(str, range(22, 30))}
 
 
 def test_several_writers_at_once_see_only_whole_entries(folder, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_BYTES", 400_000)
+    monkeypatch.setattr(cache, "DISK_BYTES", 400_000)
 
     def is_right(number):
         content = bytes([number % 13]) * 40_000
-        return cache.cached(str(number % 13), lambda: content) == content
+        return cache.on_disk(str(number % 13), lambda: content) == content
 
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(is_right, range(800)))
@@ -113,13 +113,14 @@ print(json.dumps([result.summary()["mean"].item(), [str(one.message) for one in 
 """
 
 
+@pytest.mark.thorough
 def test_neither_blocks_nor_kernels_outlive_a_fix_to_the_compiler(tmp_path, folder):
     def run():
         command = [sys.executable, "-B", "-c", STUDY, "out"]
         return json.loads(subprocess.check_output(command, cwd=tmp_path))
 
     package = shutil.copytree(Path(jb.__file__).parent, tmp_path / "jaxbandit")
-    source = package / "_backends/native/arithmetic.py"
+    source = package / "_compiler/arithmetic.py"
     sound = source.read_text(encoding="utf-8")
     source.write_text(sound.replace('"abs": "fabs"', '"abs": "fabs", "sqrt": "ceil"'), "utf-8")
     wrong, _ = run()
@@ -130,6 +131,20 @@ def test_neither_blocks_nor_kernels_outlive_a_fix_to_the_compiler(tmp_path, fold
     assert wrong != pytest.approx(expected, rel=0.1)
     assert mended == pytest.approx(expected)
     assert "differs in compiler" in warning
+
+
+def test_the_key_covers_all_the_source_that_the_compiler_runs():
+    package, graph = Path(jb.__file__).parent, imports()
+    waiting, reached = (
+        ["jaxbandit._backends.native.backend", "jaxbandit._backends.native.cpu"],
+        set(),
+    )
+    while waiting:
+        reached.add(module := waiting.pop())
+        waiting += graph[module] - reached
+    hashed = {path.relative_to(package.parent) for path in fingerprint.sources("native")}
+    hashed = {".".join(path.with_suffix("").parts).removesuffix(".__init__") for path in hashed}
+    assert reached - hashed == {"jaxbandit._version"}
 
 
 def test_a_released_folder_says_why_it_is_computed_again(tmp_path):
@@ -145,9 +160,9 @@ def test_a_released_folder_says_why_it_is_computed_again(tmp_path):
 
 
 def test_one_switch_prints_the_steps_and_the_llvm_text(folder, monkeypatch, capsys):
-    monkeypatch.setattr(blocks, "_programs", {})
+    monkeypatch.setattr(cache, "MEMORY", cache.Cache())
     expected = study(jb.policies.UCB1(), COINS, backend="native")
-    monkeypatch.setattr(blocks, "_programs", {})
+    monkeypatch.setattr(cache, "MEMORY", cache.Cache())
     monkeypatch.setenv("JAXBANDIT_DUMP", "1")
     assert_same(study(jb.policies.UCB1(), COINS, backend="native"), expected)
     printed = capsys.readouterr().err

@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 from scipy import special
 
-from jaxbandit._backends.native.rewrites import REWRITES
+from jaxbandit._compiler.rewrites import REWRITES
 
 from .harness import by_jax, natively, traced
 

@@ -7,8 +7,8 @@ import pytest
 import threadpoolctl
 from jax import lax
 
-from jaxbandit._backends.native import lapack
-from jaxbandit._backends.native.rewrites.lapack import REWRITES
+from jaxbandit._compiler import lapack
+from jaxbandit._compiler.rewrites.lapack import REWRITES
 
 from .harness import assert_agrees, natively, traced
 from .test_primitives import primitives_in

@@ -9,7 +9,7 @@ from jax.scipy.special import exp1, xlogy
 
 import jaxbandit as jb
 from jaxbandit._backends.interface import Stage
-from jaxbandit._backends.native import places
+from jaxbandit._compiler import places
 
 from .harness import WIDTHS, assert_agrees, traced
 

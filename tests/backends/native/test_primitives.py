@@ -14,11 +14,11 @@ from jax.extend.core import jaxprs_in_params
 
 from jaxbandit._backends.interface import Stage
 from jaxbandit._backends.native.backend import unsupported
-from jaxbandit._backends.native.control import CONTROL
-from jaxbandit._backends.native.flatten import RULES
-from jaxbandit._backends.native.rewrites import REWRITES
+from jaxbandit._compiler.control import CONTROL
+from jaxbandit._compiler.flatten import RULES
+from jaxbandit._compiler.rewrites import REWRITES
 from jaxbandit._core.control_flow import repeat_while, when
-from jaxbandit._core.jaxprs import CALLS
+from jaxbandit._jaxtools.jaxprs import CALLS
 
 from .harness import assert_agrees, natively, traced
 from .test_functions import FUNCTIONS

@@ -15,7 +15,7 @@ import pytest
 
 import jaxbandit as jb
 from jaxbandit._backends.interface import Running, Stage
-from jaxbandit._backends.native import allocate, fuse
+from jaxbandit._compiler import allocate, fuse
 from jaxbandit._study import placement
 
 from .harness import WIDTHS, by_jax, traced

@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 import jaxbandit as jb
-from jaxbandit._backends.native import fuse
+from jaxbandit._compiler import fuse
 
 from .harness import natively, traced
 

@@ -10,9 +10,10 @@ from pathlib import Path
 import jax
 import pytest
 
-from jaxbandit._backends.native import cpu, gpu, toolchain
+from jaxbandit._backends.native import cpu, gpu
 from jaxbandit._backends.native.backend import Native
-from jaxbandit._backends.native.toolchain import Chip
+from jaxbandit._compiler import toolchain
+from jaxbandit._compiler.toolchain import Chip
 from jaxbandit._study import agreement, blocks, placement
 
 from ...components import DELAYS, ENVS, POLICIES

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ...._numerics import series
-from ...._numerics.series import bits, horner
+from ..._jaxtools import series
+from ..._jaxtools.series import bits, horner
 from .simple import in_float64, with_sign_of
 
 # ln 2 in two parts, the first so short that its product with any exponent is exact.

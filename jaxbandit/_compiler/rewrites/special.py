@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ...._numerics.series import horner
+from ..._jaxtools.series import horner
 from .elementary import exp, log, upper_half
 from .simple import in_float64, with_sign_of
 from .trigonometry import cospi, sinpi

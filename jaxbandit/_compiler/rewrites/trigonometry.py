@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ...._numerics.series import bits, horner
+from ..._jaxtools.series import bits, horner
 from .simple import in_float64, with_sign_of
 
 _WORDS, _WORD = 6, 2**32 - 1

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend import random as generators
 
-from ...._numerics.draws import threefry
+from ..._jaxtools.threefry import threefry
 from ..ir import UnsupportedError
 
 _THREEFRY: Any = generators.threefry_prng_impl

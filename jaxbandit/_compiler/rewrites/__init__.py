@@ -10,7 +10,7 @@ from typing import Any
 import jax
 from jax.extend.core import JaxprEqn
 
-from ...._core.jaxprs import is_partitionable
+from ..._jaxtools.jaxprs import is_partitionable
 from . import arrays, elementary, linalg, random, simple, special, trigonometry
 
 REWRITES: dict[str, Callable[..., Any]] = {

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn, Primitive
 
-from ...._numerics.series import bits
+from ..._jaxtools.series import bits
 from ..ir import Region, Routine, UnsupportedError
 from . import linalg
 from .arrays import count_to, pick

@@ -17,8 +17,8 @@ import jax
 from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn, Literal
 
-from ..._core.jaxprs import CALLS
-from ..._numerics.series import FUSED
+from .._jaxtools.jaxprs import CALLS
+from .._jaxtools.series import FUSED
 from . import ir, primitives
 from .builder import Builder, Tensor
 from .control import CONTROL

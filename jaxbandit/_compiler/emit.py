@@ -4,51 +4,80 @@ Its `table` holds an address and a stride in bytes for each of the function's ar
 g start g strides after their address.
 """
 
+import os
+import sys
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..interface import Stage
 from . import arithmetic
 from .allocate import Allocation, Buffer, keep_rows_together, unpad_reshaped
 from .analyse import analyse
 from .code import Code, type_name
+from .flatten import flatten
 from .fuse import Repeat, Step, fuse
-from .ir import Function, Value
+from .ir import Function, Shape, UnsupportedError, Value
 from .kernels import Frame, emit_kernel
 from .listing import listing
 from .memory import Memory, Position
 from .tiles import Target
 
+DUMP = "JAXBANDIT_DUMP"  # the environment variable that prints each program's steps and text
+
+
+class Layout(NamedTuple):
+    """How an argument or a result lies in memory."""
+
+    shape: Shape  # for one seed
+    dtype: str
+    seed_major: bool  # whether a seed's elements lie together, and not interleaved by lane
+
 
 class Emitted(NamedTuple):
-    """The table lists `arguments`, then the results that update none, then `constants`."""
+    """LLVM's text. The table lists `arguments`, the results that update none, and `constants`."""
 
     body: str
     declarations: list[str]
     routines: list[str]  # LAPACK's
-    arguments: list[Buffer]
-    results: list[Buffer]
+    arguments: list[Layout]
+    results: list[Layout]
     constants: list[np.ndarray]
     scratch_bytes: int
-    steps: Sequence[Step]
-
-    def listing(self) -> str:
-        return listing(self.steps)
 
     def function(self, name: str, linkage: str = "", attributes: str = "") -> str:
-        parameters = "ptr noalias %table, ptr noalias %scratch, ptr %span, i64 %group, i64 %thread"
+        parameters = "ptr noalias %table, ptr noalias %scratch, ptr %last, i64 %group, i64 %thread"
         return f"define {linkage} void @{name}({parameters}) nounwind {attributes} {{{self.body}}}"
 
 
-def emit(stage: Stage, function: Function, target: Target, state: Sequence[Buffer]) -> Emitted:
-    """Every result is per seed. A stage that makes or ends a `state` lays it out the same way.
+def unsupported(program: Any, has_lapack: bool) -> str | None:
+    """Name what keeps a jaxpr from being compiled, with its line; None if nothing does."""
+    try:
+        analyse(flatten(program, has_lapack))
+    except UnsupportedError as error:
+        return str(error)
+    return None
 
-    The first `stage.updated` results overwrite the first arguments. If there are any, the last
-    argument is the span of rounds, which is not in the table.
+
+def compile_jaxpr(
+    program: Any,
+    per_seed: Sequence[bool],
+    target: Target,
+    updated: int = 0,
+    fetched: bool = False,
+    state: Sequence[Layout] = (),
+) -> Emitted:
+    """Compile a jaxpr of one seed to an LLVM function for a group. Every result is per seed.
+
+    Args:
+        per_seed: for each argument, whether each seed has its own.
+        updated: how many of the first arguments the first results overwrite. If any, the last
+            argument is passed by its own pointer, `%last`, and is not in the table.
+        fetched: whether the host reads the results, so that each seed's should lie together.
+        state: layouts to copy, for the first results, or for the first arguments if `fetched`.
     """
-    per_seed, updated, grouped = stage.per_seed, stage.updated, target.group_size > 1
+    function = flatten(program, target.threads == 1, target.neighbours)
+    grouped = target.group_size > 1
     analyse(
         function,
         [x for x, own in zip(function.arguments, per_seed, strict=True) if own and grouped],
@@ -68,16 +97,16 @@ def emit(stage: Stage, function: Function, target: Target, state: Sequence[Buffe
     keep_rows_together(steps, memory.buffers)
     unpad_reshaped(steps, memory.buffers)
     if not updated:
-        for buffer, like in zip(arguments if stage.fetched else added, state, strict=False):
+        for buffer, like in zip(arguments if fetched else added, state, strict=False):
             buffer.seed_major = like.seed_major
-    for buffer in added if stage.fetched else ():
+    for buffer in added if fetched else ():
         buffer.seed_major = buffer.varying
 
     code = Code()
     frame = Frame(code, Memory(code, target), target, memory.buffers)
     listed = [*arguments, *added, *(memory.buffers[value] for value in constants)]
     if updated:
-        frame.memory.locate(listed.pop(len(arguments) - 1), "%span", own=False)
+        frame.memory.locate(listed.pop(len(arguments) - 1), "%last", own=False)
     for number, buffer in enumerate(listed):
         frame.memory.locate(buffer, _from_table(code, number), buffer.varying)
     for value, buffer in zip(function.arguments, arguments, strict=True):
@@ -87,16 +116,22 @@ def emit(stage: Stage, function: Function, target: Target, state: Sequence[Buffe
     for value, buffer in ends:
         if not value.shape:
             frame.store(buffer, {Position(): frame.scalar(value)})
-    return Emitted(
+    emitted = Emitted(
         "\n".join(["", "entry:", *code.entry, *code.lines, "ret void", ""]),
         list(code.declarations),
         list(code.routines),
-        arguments,
-        [buffer for _, buffer in ends],
+        list(map(_layout, function.arguments, arguments)),
+        [_layout(*end) for end in ends],
         [np.ascontiguousarray(value.constant) for value in constants],
         memory.scratch_bytes,
-        steps,
     )
+    if os.environ.get(DUMP):
+        print(listing(steps), emitted.function("run"), sep="\n", file=sys.stderr)
+    return emitted
+
+
+def _layout(value: Value, buffer: Buffer) -> Layout:
+    return Layout(value.shape, buffer.dtype.name, buffer.seed_major)
 
 
 def _constant_arrays(function: Function) -> list[Value]:
@@ -105,7 +140,7 @@ def _constant_arrays(function: Function) -> list[Value]:
 
 
 def _from_table(code: Code, number: int) -> str:
-    """Address space 1 is a GPU's global memory, and means nothing to a processor."""
+    """Load an array's address. Space 1 is a GPU's global memory, and a processor ignores it."""
     name = f"%a{number}"
     code.entry += [
         f"{name}.row = getelementptr [2 x i64], ptr %table, i64 {number}",
@@ -128,7 +163,7 @@ def _emit_steps(frame: Frame, steps: Sequence[Step]) -> None:
 
 
 def _emit_loop(frame: Frame, loop: Repeat) -> None:
-    """It goes on while any seed needs it. Its arrays are in their buffers already."""
+    """Write a loop that goes on while any seed needs it. Its arrays are in their buffers."""
     code, scalars = frame.code, [carry for carry in loop.carries if not carry.current.shape]
     widths = [frame.width(carry.current) for carry in scalars]
     variables = []

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ...._core.jaxprs import expand
-from ...._numerics.series import bits, horner
+from ..._jaxtools.jaxprs import expand
+from ..._jaxtools.series import bits, horner
 
 
 def with_sign_of(size: Array, x: Array) -> Array:

@@ -1,0 +1,140 @@
+"""Telling when code must be traced again.
+
+Users' code may read anything, so it always must. Built-in code reads only its arguments and the
+names of this package and its libraries. It traces alike while all of those mean what they meant on
+import, and any patch, reload or assignment shows as a name that does not.
+"""
+
+import operator
+import sys
+from collections.abc import Hashable, Mapping
+from types import FunctionType, ModuleType
+from typing import Any
+
+import jax
+import numpy as np
+
+from .fields import Layout
+
+# JAX caches the trace of each named function that is given to `jit`, `cond` or a loop. Inside
+# `with tracing_scope(version)`, it finds only those that were made under the same version.
+tracing_scope = jax.make_user_context()
+
+MAX_TRACED_BYTES = 2**26
+_JAX_TRACER = "jax._src.interpreters.partial_eval"
+_traced_bytes = 0
+
+# These run programs, and no trace reads them.
+_UNTRACED = ("jaxbandit._study", "jaxbandit._backends", "jaxbandit._compiler", __name__)
+_LIBRARIES = ("jax", "numpy", "optax", "chex", "scipy", "math")
+_CONTAINERS = (tuple, list, dict, type(None))
+_PLAIN = {bool, int, float, str, tuple, type(None)}
+_code_of = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__")
+
+
+class _Imported:
+    """Every namespace and function that built-in code can reach, as it was on import."""
+
+    def __init__(self) -> None:
+        self.objects: dict[int, Any] = {}
+        self.namespaces: list[tuple[Mapping[Any, Any], dict[Any, Any]]] = []
+        self.functions: list[FunctionType] = []
+        self.code: list[Any] = []
+        self.version = object()
+
+    def add(self, value: Any) -> None:
+        if id(value) in self.objects:
+            return
+        self.objects[id(value)], inner = value, list[Any]()
+        if isinstance(value, ModuleType) and _is_library(value.__name__):
+            inner = [x for x in self._watch(vars(value)) if isinstance(x, ModuleType)]
+        elif isinstance(value, dict):
+            inner = self._watch(value)
+        elif isinstance(value, tuple):
+            inner = list(value)
+        elif isinstance(value, np.ndarray):
+            value.setflags(write=False)
+        elif isinstance(value, property):
+            inner = [value.fget]
+        elif isinstance(value, FunctionType):
+            self.functions.append(value)
+            self.code.append(_code_of(value))
+        elif _is_ours(value) and hasattr(value, "__dict__"):  # a module, a class or an instance
+            inner = self._watch(vars(value))
+        if callable(value) or isinstance(value, classmethod):
+            inner.append(getattr(value, "__wrapped__", None))
+        for one in inner:
+            self.add(one)
+
+    def _watch(self, namespace: Mapping[Any, Any]) -> list[Any]:
+        self.namespaces.append((namespace, dict(namespace)))
+        return [x for name, x in namespace.items() if not _is_bookkeeping(name, x)]
+
+    def is_intact(self) -> bool:
+        return list(map(_code_of, self.functions)) == self.code and all(
+            (len(now) == len(then) and all(map(operator.is_, now.values(), then.values())))
+            or _has_only_grown(dict(now), then)
+            for now, then in self.namespaces
+        )
+
+
+def _is_library(name: str) -> bool:
+    return name.partition(".")[0] in _LIBRARIES and "._" not in name
+
+
+def _is_ours(value: Any) -> bool:
+    name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
+    return str(name).partition(".")[0] == "jaxbandit" and not name.startswith(_UNTRACED)
+
+
+def _is_bookkeeping(name: Any, value: Any) -> bool:
+    """Tell whether an entry is a memo, such as `__slotnames__` or a component's field layout."""
+    return isinstance(value, Layout) or (str(name).startswith("__") and type(value) in (dict, list))
+
+
+def _has_only_grown(now: dict[Any, Any], then: dict[Any, Any]) -> bool:
+    """Tell whether all that a namespace has gained is bookkeeping and its own submodules."""
+    return all(name in now and now.pop(name) is x for name, x in then.items()) and all(
+        _is_bookkeeping(name, x) or sys.modules.get(f"{then.get('__name__')}.{name}", now) is x
+        for name, x in now.items()
+    )
+
+
+_imported = _Imported()
+
+
+def note_built_in_code() -> None:
+    """Note what every name means. The package calls this once, as the last step of its import."""
+    _imported.add(sys.modules["jaxbandit"])
+
+
+def built_in_version() -> Hashable:
+    """Return a value that is the same as before only if built-in code still traces as it did."""
+    if _imported.is_intact():
+        return _imported.version
+    _imported.version = object()  # another thread may have been tracing while it was patched
+    return object()
+
+
+def is_built_in(structure: Any) -> bool:
+    """Tell whether a pytree's nodes, and all that they hold beside leaves, are ours or plain."""
+    if structure.node_data() is None:
+        return True
+    kind, static = structure.node_data()
+    ours = kind in _CONTAINERS or (id(kind) in _imported.objects and _is_ours(kind))
+    held = {x if isinstance(x, type) else type(x) for x in jax.tree.leaves(static)}
+    return ours and held <= {*_PLAIN, kind} and all(map(is_built_in, structure.children()))
+
+
+def count_traced(size: int) -> None:
+    """Count the bytes of a trace, and have JAX forget its traces whenever they add up.
+
+    It keeps those of every past scope, with their tables, for as long as the functions live.
+    """
+    global _traced_bytes
+    _traced_bytes += size
+    if _traced_bytes > MAX_TRACED_BYTES:
+        _traced_bytes = 0
+        # The public way also drops all compiled code, the user's included.
+        traces = getattr(sys.modules.get(_JAX_TRACER), "trace_to_jaxpr", None)
+        getattr(traces, "cache_clear", jax.clear_caches)()

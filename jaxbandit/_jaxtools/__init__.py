@@ -1,0 +1,1 @@
+"""Tools for plain JAX programs, which the compiler and the simulator share."""
