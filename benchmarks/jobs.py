@@ -4,6 +4,7 @@ import jax
 
 import jaxbandit as jb
 from jaxbandit import classes, delays, envs, oracles, policies
+from jaxbandit._core.abilities import has
 
 from .timing import Contender
 
@@ -54,5 +55,5 @@ def every_policy() -> dict[str, Contender]:
     return {
         name: study(*cell, seeds=SEEDS // 64 if name.startswith("Neural") else SEEDS)
         for name, cell in every_cell().items()
-        if not cell[0]._defines("finished")
+        if not has(cell[0], "finished")
     }

@@ -13,13 +13,14 @@ import numpy as np
 from jax import Array
 from jax.tree_util import GetAttrKey, PyTreeDef
 
+from .._core.abilities import require
 from .._core.checks import is_traced
 from .._core.component import Component, Tree, brief, full_precision
 from .._core.context import Context, canonical
 from .._core.errors import requiring
 from .._core.protocols import Clock, Policy, State
 from .._core.trees import tree_where
-from .._engine import calls, faults
+from .._engine import faults
 from .._numerics.sums import is_sum
 from .._version import __version__
 from .learnt_rows import LearntRows
@@ -293,7 +294,7 @@ def _ask(method: str, agent: Agent, context: Context) -> Array:
 
     def ask(one: Agent, context: Context) -> Array:
         (policy, _, state), context = one._opened(), one._accept(context)
-        calls.refuse_outdated(one.policy, method)
+        require(one.policy, method)
         with full_precision():
             answer = getattr(policy, method)(state, context, Clock(one.round + 1, one.pending))
         with requiring(f"{type(policy).__name__}.{method} must give one number per arm"):

@@ -10,10 +10,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from .._core.abilities import require
 from .._core.checks import is_traced
 from .._core.component import as_arrays, full_precision
 from .._core.context import Context
-from .._core.trees import all_finite, map_nodes
+from .._core.trees import all_finite, map_nodes, same_form
 from .._engine import calls, faults
 from .agent import Agent, Shapes, require_agent
 from .batches import for_each_row
@@ -135,10 +136,10 @@ def _rows(
 def _learn_row(agent: Agent, row: Row, shared: Context | None) -> Agent:
     (policy, ledger, old), context = agent._opened(), agent._accept(row.context or shared)
     action, (reward, propensity) = row.action, as_arrays((row.reward, row.propensity))
-    calls.refuse_outdated(agent.policy, "learn")
+    require(agent.policy, "learn")
     with full_precision():
         state = policy.learn(old, context, action, reward, propensity)
-        state = calls.same_form(old, state, f"{type(policy).__name__}.learn")
+        state = same_form(old, state, f"{type(policy).__name__}.learn")
     flags = calls.reward_flags(policy, reward)
     flags[faults.BAD_ROUND] |= ~all_finite(context)
     flags[faults.BAD_HISTORY] = (action < 0) | (action >= context.arms) | ~context.mask[action]

@@ -18,7 +18,7 @@ FAMILIES = {"policy": policies, "env": envs, "delay": delays, "oracle": oracles,
 _FAMILY_OF_ARGUMENT = {
     "base": "policy", "env": "env", "oracle": "oracle",
     **dict.fromkeys(("experts", "functions", "comparator"), "class"),
-    **dict.fromkeys(("law", "laws", "success", "failure", "signals", "reward"), "delay"),
+    **dict.fromkeys(("delay", "law", "laws", "success", "failure", "signals", "reward"), "delay"),
 }  # fmt: skip
 _OTHER_BUILDERS = ("random", "every", "from_csv", "from_times", "fit")
 

@@ -30,6 +30,9 @@ class Component:
     """
 
     def __init_subclass__(cls) -> None:
+        for name in inspect.get_annotations(cls).keys() - vars(cls).keys():
+            if inspect.isfunction(getattr(cls, name, None)):
+                setattr(cls, name, dataclasses.field())  # an inherited method is no default
         dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
         jax.tree_util.register_pytree_with_keys(
             cls, cls._flatten_with_keys, cls._unflatten, cls._flatten
@@ -115,16 +118,6 @@ def settings(component: Any) -> dict[str, Any]:
     """The arguments that would build `component` again."""
     arguments = (one.name for one in dataclasses.fields(component) if one.init)
     return {name: getattr(component, name) for name in arguments}
-
-
-def is_stale(component: Any, member: str, *methods: str) -> bool:
-    """Whether a subclass overrode one of `methods` and inherits a `member` that describes it."""
-    for kind in type(component).__mro__:
-        if member in vars(kind) or member in inspect.get_annotations(kind):
-            return False
-        if any(method in vars(kind) for method in methods):
-            return True
-    return False
 
 
 def brief(value: Any) -> str:

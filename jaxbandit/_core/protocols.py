@@ -1,139 +1,25 @@
-"""The four protocols that users implement, and the records passed between them.
+"""The four protocols that users implement.
 
 Every method is pure, is written for one seed, and may be traced. Rounds count from 1.
 """
 
-import dataclasses
-import inspect
 import math
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple, cast
+from collections.abc import Callable
+from typing import ClassVar
 
-import jax
-import jax.numpy as jnp
-import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
-from .component import Component, working_dtype
+from .abilities import Checks, Queries, Signals, Stopping
+from .component import Component
 from .context import Context
+from .values import ANY_REWARD, UNIT_INTERVAL, Choice, Clock, Decision, Flags, Outcome, Spec, State  # noqa: F401
 
-State = Any  # any pytree of arrays whose shapes and dtypes never change
-Flags = dict[str, Array]  # a message, and whether it applies
 # What `Environment.draw` returns: a context, means and rewards, and perhaps signals.
 Drawn = tuple[Context, Array | None, Array] | tuple[Context, Array | None, Array, Array]
 
-ANY_REWARD = (-math.inf, math.inf)
-UNIT_INTERVAL = (0.0, 1.0)
-_OPTIONAL = {"learn", "predict", "widths", "observe_signal", "finished", "follow_up", "conclude"}
 
-
-@dataclasses.dataclass(frozen=True)
-class Spec:
-    """The sizes of a run, as a component's `init` is given them.
-
-    They are plain integers, so they can size arrays.
-
-    Attributes:
-        horizon: T, the number of rounds.
-        signals: M, how many signals a decision sends before its reward; 0 if there are none. With
-            step calls it is None unless `init` was told.
-    """
-
-    horizon: int
-    _context: Context | None = None  # shapes only; an environment's `init` comes before them
-    signals: int | None = None
-    _has_means: bool = True
-
-    @property
-    def context(self) -> Context:
-        """A context of zeros, shaped like those to come."""
-        return jax.tree.map(lambda x: jnp.zeros(np.shape(x), working_dtype(x)), self._shapes)
-
-    @property
-    def _shapes(self) -> Context:
-        if self._context is None:
-            raise ValueError("an environment sets the sizes itself: its spec has only a horizon")
-        return self._context
-
-    @property
-    def arms(self) -> int:
-        """K, the number of arms."""
-        return self._shapes.arms
-
-    @property
-    def dim(self) -> int:
-        """The length of a feature or covariate vector; 0 where there is neither."""
-        context = self._shapes
-        vectors = context.covariates if context.features is None else context.features
-        return 0 if vectors is None else vectors.shape[-1]
-
-
-class Clock(NamedTuple):
-    """The time, as a policy is told it.
-
-    Attributes:
-        round: t, from 1: the round being decided, or the one in which a reward arrives.
-        pending: G_t, the rewards not yet received. In `observe` it counts the one arriving.
-    """
-
-    round: Array
-    pending: Array
-
-
-class Choice(NamedTuple):
-    """What `Policy.select` returns. `choose_best` and `choose_random` build one.
-
-    Attributes:
-        action: the arm, an integer from 0.
-        propensity: the probability that the arm had, or NaN if that has no closed form.
-        memo: whatever `observe` will need, as any pytree of arrays. Keep it small: each pending
-            reward holds one.
-        scores: `[arms]`, the index that was maximised or the probabilities that were drawn from.
-    """
-
-    action: Array
-    propensity: Array | float = math.nan
-    memo: State = None
-    scores: Array | None = None
-
-
-class Decision(NamedTuple):
-    """A `Choice` with its round. Pass it to `observe` with the reward.
-
-    Attributes:
-        action: the arm to play, an integer from 0.
-        propensity: the probability that the arm had, or NaN if that has no closed form.
-        round: the round in which it was made, from 1.
-        memo: what the policy put in its `Choice`.
-        scores: `[arms]`, as in `Choice`. They are for inspection: `Policy.observe` is given None.
-    """
-
-    action: Array
-    propensity: Array
-    round: Array
-    memo: State = None
-    scores: Array | None = None
-
-
-class Outcome(NamedTuple):
-    """What a delay may depend on.
-
-    Attributes:
-        action: the arm played.
-        reward: the reward that is to be delayed.
-        regret: that of this round alone; None if the environment gives no means.
-        context: the round's `Context`, or None in an outcome that was built without one.
-    """
-
-    action: Array
-    reward: Array
-    regret: Array | None
-    context: Context | None = None
-
-
-class Policy(Component):
-    """A learner. Subclass it and implement `init`, `select` and `observe`; the rest is optional.
+class Policy(Component, Signals, Stopping, Queries, Checks):
+    """A learner. Subclass it and implement `init`, `select` and `observe`.
 
     Declare tuning numbers as annotated fields, as for any `Component`. Write each method as a pure
     JAX function for one seed: it is traced, so use `jnp.where` and not `if` on a value. Whatever
@@ -143,10 +29,14 @@ class Policy(Component):
     `jaxbandit.glm` has an estimator for linear policies. `testing.check_policy` checks a policy,
     and `simulate` runs it.
 
-    Attributes:
-        follow_up: for how many rounds after the last play signals and rewards still arrive, even
-            past the horizon. It is 0 unless a subclass makes it a field or a property. With `inf`,
-            everything arrives that is not lost.
+    The rest is optional:
+
+    | To | Define |
+    |---|---|
+    | take signals before the reward | `observe_signal` |
+    | stop early, and state a conclusion | `finished`, `conclude`, `follow_up`, `maximize` |
+    | answer an `Agent`, or learn from history | `estimate`, `predict`, `widths`, `learn` |
+    | stop a run that has gone wrong | `reward_range`, `errors`, `warnings` |
 
     Examples:
         >>> import jax.numpy as jnp
@@ -171,14 +61,6 @@ class Policy(Component):
         >>> print(result.summary()["mean"].item() < 20)  # uniform play would lose 60
         True
     """
-
-    follow_up = cast(Any, 0)  # not annotated, or every policy would take it as an argument
-
-    def __init_subclass__(cls) -> None:
-        for name in _OPTIONAL & set(inspect.get_annotations(cls)):
-            if name not in vars(cls):
-                setattr(cls, name, dataclasses.field())  # or the method would be the default
-        super().__init_subclass__()
 
     def init(self, key: Array, spec: Spec) -> State:
         """The state before round 1.
@@ -222,118 +104,6 @@ class Policy(Component):
             The new state.
         """
         raise NotImplementedError(f"{type(self).__name__} must implement observe")
-
-    def observe_signal(
-        self, state: State, decision: Decision, index: Array, value: Array, clock: Clock
-    ) -> State:
-        """Take in one signal, such as a click before a purchase. It is optional.
-
-        A signal comes no later than its decision's reward, and may come though that never does.
-
-        Args:
-            state: as the last call left it.
-            decision: the one that sent the signal, as in `observe`.
-            index: which of its signals this is, from 0.
-            value: one number.
-            clock: the `round` in which the signal arrives, and how many rewards are `pending`.
-
-        Returns:
-            The new state.
-        """
-        return state
-
-    def finished(self, state: State, clock: Clock) -> Array | bool:
-        """Whether to play no more rounds. It is optional, and asked after each round's arrivals.
-
-        Args:
-            state: as those arrivals left it.
-            clock: the `round` that is ending, and how many rewards are still `pending`.
-        """
-        return False
-
-    def conclude(self, state: State) -> Mapping[str, ArrayLike]:
-        """What a run found, given its `state` after the last arrivals. It is optional.
-
-        Returns:
-            Names to numbers or vectors. Each becomes a variable with one value for each run.
-        """
-        return {}
-
-    def learn(
-        self, state: State, context: Context, action: Array, reward: Array, propensity: Array | None
-    ) -> State:
-        """Take in one row of history that this policy did not choose, for `jaxbandit.learn`.
-
-        It is optional. A subclass that overrides `observe` can use it only by overriding it too.
-
-        Args:
-            state: as the last call left it.
-            context: what was seen.
-            action: the arm that was played.
-            reward: what it earned.
-            propensity: the probability that the arm had, or None if that is not known.
-
-        Returns:
-            The new state.
-        """
-        raise ValueError(
-            f"{type(self).__name__} cannot learn from history that it did not choose: "
-            "it does not define learn"
-        )
-
-    def predict(self, state: State, context: Context, clock: Clock) -> Array:
-        """Each arm's predicted reward, for `Agent.predict`. It is optional.
-
-        Args:
-            state, context, clock: as the next `select` would be given them.
-
-        Returns:
-            `[arms]` mean rewards.
-        """
-        raise ValueError(f"{type(self).__name__} predicts no rewards: it does not define predict")
-
-    def widths(self, state: State, context: Context, clock: Clock) -> Array:
-        """Each arm's confidence width, for `Agent.widths`.
-
-        It is optional. A subclass that overrides `select` can use it only by overriding it too.
-        A built-in policy that adds a bonus to its scores takes that bonus from here.
-
-        Args:
-            state, context, clock: as the next `select` would be given them.
-
-        Returns:
-            `[arms]` widths.
-        """
-        raise ValueError(
-            f"{type(self).__name__} has no confidence widths: it does not define widths"
-        )
-
-    @property
-    def reward_range(self) -> tuple[float, float]:
-        """The lowest and highest reward that this policy can learn from. Others stop the run."""
-        return ANY_REWARD
-
-    def estimate(self, state: State) -> Array:
-        """What a `state` has learnt, such as a parameter or weights, for `Agent.estimate`."""
-        raise ValueError(f"{type(self).__name__} keeps no estimate")
-
-    def errors(self, state: State) -> Flags:
-        """Messages, each with whether it applies to `state`. One that does stops the run."""
-        return {}
-
-    def warnings(self, state: State) -> Flags:
-        """Messages, each with whether it applies to `state`. One that does gives a warning."""
-        return {}
-
-    def _defines(self, method: str) -> bool:
-        """Whether it has an optional method of its own, and not a field of that name."""
-        found = getattr(type(self), method, None)
-        is_field = method in self.__dataclass_fields__
-        return not is_field and callable(found) and found is not getattr(Policy, method, None)
-
-    def _extended(self, state: State, rounds: int) -> State:
-        """The state with room for so many more rounds, where it has an entry for each."""
-        return state
 
 
 class Environment(Component):

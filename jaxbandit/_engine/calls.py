@@ -9,18 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._core.component import Tree, as_arrays, is_stale, parts
+from .._core.abilities import has
+from .._core.component import Tree, as_arrays
 from .._core.context import Context
 from .._core.errors import requiring
 from .._core.masking import arguments_used
 from .._core.protocols import Choice, Clock, Decision, Environment, Flags, Policy, Spec, State
+from .._core.trees import same_form
 from .._numerics.draws import NO_INDEX
 from . import faults
-
-_MIRRORED = {
-    "learn": ("observe", "cannot learn from history that it did not choose"),
-    "widths": ("select", "has no confidence widths"),
-}
 
 
 def shapes_of(tree: Tree) -> Tree:
@@ -29,31 +26,6 @@ def shapes_of(tree: Tree) -> Tree:
 
 def spec_for(context: Context, horizon: int, signals: int | None = None) -> Spec:
     return Spec(horizon, shapes_of(context), signals)
-
-
-def same_form(old: Tree, new: Tree, method: str) -> Tree:
-    """`new` in the dtypes of `old`, or an error that says how its form differs."""
-    before: Any = jax.tree.structure(old)
-    if before != jax.tree.structure(new):
-        raise TypeError(
-            f"{method} must return a state of the structure that init gave: "
-            f"{before}, not {jax.tree.structure(new)}"
-        )
-
-    def conform(path: jax.tree_util.KeyPath, before: Array, after: jax.typing.ArrayLike) -> Array:
-        after = after if isinstance(after, jax.Array) else jnp.asarray(after)
-        truncates = jnp.issubdtype(after.dtype, jnp.floating) > jnp.issubdtype(
-            before.dtype, jnp.floating
-        )
-        if after.shape != before.shape or truncates:
-            raise TypeError(
-                f"{method} turned state{jax.tree_util.keystr(path)} from {before.dtype}"
-                f"{list(before.shape)} into {after.dtype}{list(after.shape)}; have init match it"
-            )
-        unchanged = after.dtype == before.dtype and not jax.typeof(after).weak_type
-        return after if unchanged else after.astype(before.dtype)
-
-    return jax.tree.map_with_path(conform, old, new)
 
 
 def decide(
@@ -109,7 +81,7 @@ def reward_flags(policy: Policy, reward: Array) -> Flags:
 
 
 def observe(policy: Policy, state: State, ticket: Decision, reward: Array, clock: Clock) -> State:
-    if takes_totals(policy) and not policy._defines("observe"):
+    if takes_totals(policy) and not has(policy, "observe"):
         return state
     method = f"{type(policy).__name__}.observe"
     return same_form(state, policy.observe(state, ticket, reward, clock), method)
@@ -118,7 +90,7 @@ def observe(policy: Policy, state: State, ticket: Decision, reward: Array, clock
 def observe_signal(
     policy: Policy, state: State, ticket: Decision, index: Array, value: Array, clock: Clock
 ) -> State:
-    if not policy._defines("observe_signal"):
+    if not has(policy, "observe_signal"):
         return state
     method = f"{type(policy).__name__}.observe_signal"
     return same_form(state, policy.observe_signal(state, ticket, index, value, clock), method)
@@ -130,15 +102,15 @@ def observe_total(policy: Any, state: State, total: Array, clock: Clock) -> Stat
 
 
 def takes_totals(policy: Policy) -> bool:
-    return policy._defines("observe_total")
+    return has(policy, "observe_total")
 
 
 def takes_signals(policy: Policy) -> bool:
-    return policy._defines("observe_signal") or takes_totals(policy)
+    return has(policy, "observe_signal") or takes_totals(policy)
 
 
 def can_finish(policy: Policy) -> bool:
-    return policy._defines("finished")
+    return has(policy, "finished")
 
 
 def finished(policy: Policy, state: State, clock: Clock) -> Array:
@@ -152,7 +124,7 @@ def finished(policy: Policy, state: State, clock: Clock) -> Array:
 
 
 def concludes(policy: Policy) -> bool:
-    return policy._defines("conclude")
+    return has(policy, "conclude")
 
 
 def conclude(policy: Policy, state: State) -> Mapping[str, Any]:
@@ -180,16 +152,6 @@ def follow_up(policy: Policy) -> Array | None:
 
 def not_whole_rounds(rounds: Array) -> Array:
     return jnp.any(~(rounds >= 0) | (rounds != jnp.floor(rounds)))
-
-
-def refuse_outdated(policy: Policy, method: str) -> None:
-    """An inherited `learn` or `widths` would not match a subclass's `observe` or `select`."""
-    changed, refusal = _MIRRORED.get(method, ("", ""))
-    for part in parts(policy):
-        if isinstance(part, Policy) and part._defines(method) and is_stale(part, method, changed):
-            raise ValueError(
-                f"{type(part).__name__} {refusal}: it overrides {changed}, but not {method}"
-            )
 
 
 def check_rewards(policy: Policy, env: Environment) -> None:

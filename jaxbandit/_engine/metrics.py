@@ -179,13 +179,16 @@ class ArmMeans(NamedTuple):
         step = jnp.where(available, (means - self.means.value) / rounds.astype(float), 0)
         return ArmMeans(self.means.add(step), rounds)
 
-    def judge(self, arm: Array) -> dict[str, Array]:
-        """A run may recommend no arm, with NaN."""
+    def judge(self, arm: Array, policy: Policy) -> dict[str, Array]:
+        """Score a recommended arm in the policy's own direction. NaN recommends none."""
         means, known = self.means.value, self.rounds > 0
         named = known & (jnp.arange(len(means)) == arm)
         mean = jnp.where(jnp.any(named), jnp.sum(jnp.where(named, means, 0)), jnp.nan)
-        gap = jnp.max(jnp.where(known, means, -jnp.inf)) - mean
-        return {"recommended_mean": mean, "simple_regret": gap, "correct": 1.0 * (gap == 0)}
+        sign = -1 if policy.maximize is False else 1
+        gap = jnp.max(jnp.where(known, sign * means, -jnp.inf)) - sign * mean
+        rounding = 4 * jnp.finfo(gap.dtype).eps * (abs(mean) + gap) * (policy._tolerance > 0)
+        correct = gap <= policy._tolerance + rounding
+        return {"recommended_mean": mean, "simple_regret": gap, "correct": 1.0 * correct}
 
 
 class Tally(NamedTuple):
@@ -297,7 +300,7 @@ class Metrics(Component):
             _require_free(name, method, [ROUNDS, *own])
             values[name] = _number_or_vector(value, f"{method}, for {name!r},")
         if tally.means is not None and "recommended" in values and not values["recommended"].ndim:
-            judged = tally.means.judge(values["recommended"])
+            judged = tally.means.judge(values["recommended"], policy)
             values = {name: x for name, x in judged.items() if name not in own} | values
         for name, final in self.finals.items():
             values[name] = _number_or_vector(final.function(end), f"the Final {name!r}")

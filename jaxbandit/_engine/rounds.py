@@ -1,5 +1,6 @@
 """One seed's run, a round at a time. A round has four steps: act, schedule, score and deliver."""
 
+from .feedback import refuse_unfair_delays
 import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from jax import Array, lax
 from .._core.context import Context, canonical
 from .._core.control_flow import is_eager, repeat_until_idle, when
 from .._core.protocols import Clock, Decision, Delay, Flags, Outcome, Policy, Spec
+from .._core.trees import same_form
 from .._numerics.choices import has_near_ties
 from .._numerics.sums import FOLD_EVERY
 from . import calls, delivery, faults
@@ -109,6 +111,7 @@ def start(
 
 
 def open_run(setup: Setup, env: Stream | None, key: Array, spec: Spec) -> Run:
+    refuse_unfair_delays(setup.policy, setup.env, setup.delay, spec.horizon)
     zero = jnp.zeros((), jnp.int32)
     return Run(
         policy=open_stream(setup.policy, key, POLICY_STREAM, spec),
@@ -219,9 +222,7 @@ def act(setup: Setup, run: Run, current: Round | None, t: Array) -> tuple[Run, P
     env_state = world and world.state
     snapshot = Snapshot(*clock, context, means, decision, reward, policy, state, env_state, delay)
     if env is not None:
-        updated = calls.same_form(
-            env_state, env.update(env_state, arm), f"{type(env).__name__}.update"
-        )
+        updated = same_form(env_state, env.update(env_state, arm), f"{type(env).__name__}.update")
         world = world._replace(state=updated)
     run = run.replace(policy=run.policy._replace(state=state), env=world, delay=delay_stream)
     return run, Play(

@@ -12,6 +12,7 @@ from .._core.context import Context, canonical
 from .._core.control_flow import is_eager
 from .._core.errors import requiring
 from .._core.protocols import Delay, Environment, Outcome, Spec, State
+from .._core.trees import same_form
 from .._numerics import draws
 from . import calls
 
@@ -86,7 +87,7 @@ def draw_delays(
     drawn = law.draw(stream.state, stream.key(t), t, outcome)
     if not (isinstance(drawn, tuple) and len(drawn) == 2):
         raise TypeError(f"{method} must return (state, delay)")
-    state, delays = calls.same_form(stream.state, drawn[0], method), jnp.asarray(drawn[1], float)
+    state, delays = same_form(stream.state, drawn[0], method), jnp.asarray(drawn[1], float)
     if delays.shape and not (signals and delays.shape == (signals + 1,)):
         others = f", or [{signals + 1}] for the environment's {signals} signals and the reward"
         raise TypeError(

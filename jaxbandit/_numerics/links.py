@@ -20,9 +20,9 @@ class Link(NamedTuple):
     predictor: Elementwise  # g⁻¹
     reward_range: tuple[float, float]
 
-    def least_slope(self, theta_norm: Array | float) -> Array:
-        """κ: the infimum of ġ over ‖x‖ ≤ 1 and ‖θ - θ*‖ ≤ 1, given a bound on ‖θ*‖."""
-        return self.slope(-(jnp.asarray(theta_norm) + 1))
+    def least_slope(self, radius: Array | float) -> Array:
+        """Return κ, the infimum of ġ(x'θ) over ‖x‖ ≤ 1 and ‖θ‖ ≤ `radius`."""
+        return self.slope(-jnp.asarray(radius))
 
 
 def _logistic_slope(predictor: Array) -> Array:

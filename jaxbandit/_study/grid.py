@@ -3,13 +3,14 @@
 import collections
 import dataclasses
 import functools
+import inspect
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.component import is_stale, parts
+from .._core.component import parts
 from .._core.protocols import Delay, Environment, Policy
 from .._engine.checkpoints import MAX_HORIZON, whole_number
 from .._results.dims import KINDS
@@ -52,10 +53,10 @@ class Cell:
         return self._sample[1]
 
     def _trusts(self, member: str) -> bool:
-        """A law that draws in its own way says nothing by the `mean` or `largest` it inherits."""
+        """Whether each law states its `mean` or `largest` no earlier than it defines its draw."""
         laws = (part for part in parts(self._law) if isinstance(part, Delay))
         claims = (law for law in laws if getattr(law, member, math.inf) != math.inf)
-        return not any(is_stale(law, member, "draw", "sample") for law in claims)
+        return all(_states(type(law), member) for law in claims)
 
     @property
     def _law(self) -> Delay:
@@ -66,6 +67,16 @@ class Cell:
     @functools.cached_property
     def _sample(self) -> tuple[float, float]:
         return sample_delays(self._law, self.env, self.horizon)
+
+
+def _states(law: type, member: str) -> bool:
+    """Whether a `member` was given by the class that draws, or by a subclass of it."""
+    for kind in law.__mro__:
+        if member in vars(kind) or member in inspect.get_annotations(kind):
+            return True
+        if "draw" in vars(kind) or "sample" in vars(kind):
+            break
+    return False
 
 
 class Resolved(NamedTuple):

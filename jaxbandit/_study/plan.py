@@ -203,6 +203,7 @@ def _plan_cells(
         with located(name):
             check_rewards(policy, env)
             traced, stages = traces.summary(setup, horizon)
+            policy._check_sizes(traces.env(setup, horizon).round.spec(horizon))
         programs = traced.env_program, traced.program
         if programs not in placements:
             placements[programs] = placement.place(traced, stages, wanted, platform, failures)

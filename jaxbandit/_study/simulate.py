@@ -1,5 +1,6 @@
 """Running a whole study."""
 
+from .silence import refuse_silent_failures
 import collections
 import contextlib
 import gc
@@ -89,7 +90,9 @@ def simulate(
 
     def planned() -> tuple[Plan, xr.Dataset]:
         sizes = seed_range(seeds), checkpoints, metrics, block_size
-        return make_plan(grid, *sizes, backend, earlier, failures, stored=folder is not None)
+        plan, frame = make_plan(grid, *sizes, backend, earlier, failures, folder is not None)
+        refuse_silent_failures(plan.cells, partial(simulate, backend=backend))
+        return plan, frame
 
     while True:
         try:

@@ -28,6 +28,8 @@ from ._progressive import Progressive
 from ._qpmd import QPMD
 from ._suplinucb import SupLinUCB
 from ._thompson import Thompson
+from ._conversions import DelayedKLUCB, DelayedTS, DelayedUCB, PatientBandits
+from ._windowed import Naive, Windowed
 from ._zimmert_seldin import ZimmertSeldin
 
 __all__ = [
@@ -64,5 +66,6 @@ __all__ = [
     "Thompson",
     "TrackAndStop",
     "Uniform",
+    "DelayedKLUCB", "DelayedTS", "DelayedUCB", "PatientBandits", "Naive", "Windowed",
     "ZimmertSeldin",
 ]

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core import checks
+from .._core.abilities import Needs, default
 from .._core.context import Context
 from .._core.control_flow import when
 from .._core.protocols import Choice, Clock, Decision, Flags, Policy, Spec, State
@@ -37,6 +38,8 @@ class Anonymous(Policy):
         ...         return earned + total
     """
 
+    _needs = Needs.NOTHING  # silence adds 0 to a total
+
     def observe_total(self, state: State, total: Array, clock: Clock) -> State:
         """Take in one round's total. It is called once in every round, follow-up included.
 
@@ -51,16 +54,12 @@ class Anonymous(Policy):
         """
         raise NotImplementedError(f"{type(self).__name__} must implement observe_total")
 
+    @default
     def observe(self, state: State, decision: Decision, reward: Array, clock: Clock) -> State:
         raise TypeError(
             f"{type(self).__name__} takes no single rewards; a policy that wraps it must be "
             "Anonymous too, and call its observe_total"
         )
-
-    def _defines(self, method: str) -> bool:
-        if method == "observe":
-            return type(self).observe is not Anonymous.observe
-        return super()._defines(method)
 
 
 class CompositeState(NamedTuple):

@@ -1,5 +1,6 @@
 """Policies that see only which arms are available."""
 
+from .._core.abilities import Needs
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
@@ -22,6 +23,8 @@ from ._probability_matching import beta_probabilities, with_propensity
 
 class Uniform(Policy):
     """Plays an available arm uniformly at random."""
+
+    _needs = Needs.NOTHING
 
     def init(self, key: Array, spec: Spec) -> State:
         return ()

@@ -39,21 +39,24 @@ class DelayedOFU(ConfidencePolicy):
     It plays argmax x'θ̂ + confidence_scale·radius·‖x‖ in W⁻¹, where
     radius = √λ·theta_norm + (σ/κ)·√(ln(det W/λ^d) + 2·ln(1/δ)).
 
-    After Howson, Pike-Burke and Filippi (2023).
+    Under the logistic and Poisson links, θ̂ has the penalty κλ.
+
+    After Howson, Pike-Burke and Filippi (2023), Lemma 1.
 
     Args:
         link: "linear", "logistic" or "poisson".
-        ridge: the penalty λ. At 0, play stays uniform until the estimate exists.
+        ridge: λ. At 0, play stays uniform until the estimate exists.
         refit: how often the estimate is made exact; see `DUCB`.
         sigma: σ, the noise's sub-Gaussian constant.
-        kappa: κ, the least slope of the link; by default, what follows from `theta_norm`.
+        kappa: κ, the least slope of the link; by default, that over ‖θ‖ ≤ `theta_norm`.
         delta: δ, the probability of failure.
         theta_norm: a bound on ‖θ*‖.
         confidence_scale: a factor on the radius.
     """
 
     def init(self, key: Array, spec: Spec) -> DelayedOFUState:
-        model = super().init(key, spec).model
+        penalty = self.ridge * (1 if self.link == "linear" else self._kappa(self.theta_norm))
+        model = Estimator._start(spec, self.link, penalty, self.refit, self._may_lack_ridge)
         log_det = Sum.of(jnp.zeros(model.theta.shape[:-1]))
         return DelayedOFUState(model, Received(Gram.start(spec, self.ridge), log_det))
 
@@ -68,7 +71,8 @@ class DelayedOFU(ConfidencePolicy):
 
     def widths(self, state: DelayedOFUState, context: Context, clock: Clock) -> Array:
         gram, log_det = state.received
-        noise = self._noise_over_slope * jnp.sqrt(jnp.sum(log_det.value) - 2 * jnp.log(self.delta))
+        noise = self.sigma / self._kappa(self.theta_norm)
+        noise *= jnp.sqrt(jnp.sum(log_det.value) - 2 * jnp.log(self.delta))
         radius = self.confidence_scale * (jnp.sqrt(self.ridge) * self.theta_norm + noise)
         return radius * gram.widths(context)
 

@@ -1,5 +1,6 @@
 """Eliminating arms under delays, after Lancewicki, Segal, Koren and Mansour (2021)."""
 
+from .._core.abilities import Needs
 import math
 from dataclasses import KW_ONLY
 from typing import NamedTuple
@@ -116,6 +117,8 @@ class OPSE(SuccessiveElimination):
     Args:
         confidence_scale: a factor on r.
     """
+
+    _needs = Needs.NOTHING
 
     @property
     def reward_range(self) -> tuple[float, float]:

@@ -103,8 +103,6 @@ class ConfidencePolicy(GLMPolicy):
         checks.number(self, "kappa", above=0, optional=True)
         checks.number(self, "delta", above=0, below=1)
 
-    @property
-    def _noise_over_slope(self) -> Array | float:
-        """σ/κ."""
-        default = LINKS[self.link].least_slope(self.theta_norm)
-        return self.sigma / (default if self.kappa is None else self.kappa)
+    def _kappa(self, radius: Array | float) -> Array | float:
+        """Return κ: the one given, or else the link's least slope over ‖θ‖ ≤ `radius`."""
+        return LINKS[self.link].least_slope(radius) if self.kappa is None else self.kappa

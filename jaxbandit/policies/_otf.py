@@ -1,5 +1,6 @@
 """On-the-fly LinUCB and Thompson sampling, after Vernade et al. (2020)."""
 
+from .._core.abilities import Needs
 from dataclasses import KW_ONLY
 from typing import NamedTuple
 
@@ -38,6 +39,7 @@ class OTFPolicy(Policy):
     window: int = 100
     delta: float = 0.05
     ridge: float = 1.0
+    _needs = Needs.NOTHING
 
     def validate(self) -> None:
         checks.number(self, "window", at_least=1)

@@ -1,5 +1,6 @@
 """Delayed SupLinUCB with Delayed BaseLinUCB: Algorithms 2 and 3 of Zhou, Xu and Blanchet (2019)."""
 
+from .._core.abilities import Needs
 import math
 from dataclasses import KW_ONLY
 from typing import NamedTuple
@@ -59,6 +60,7 @@ class SupLinUCB(Policy):
     _: KW_ONLY
     delta: float = 0.05
     confidence_scale: float = 1.0
+    _needs = Needs.NOTHING
 
     def validate(self) -> None:
         checks.number(self, "delta", above=0, below=1)

@@ -7,41 +7,44 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core import checks
+from .._core.abilities import has
 from .._core.component import as_arrays
 from .._core.context import Context
 from .._core.protocols import Clock, Decision, Flags, Policy, Spec, State
 
 _CAN = {
     "observe_signal": "takes signals",
-    "observe_total": "takes only totals",
+    "observe_total": "acts at the end of each round",
     "finished": "can finish",
     "conclude": "states a conclusion",
 }
 
 
 class Wrapper(Policy):
-    """Passes on those of `base`'s optional methods that it can, and refuses any other."""
+    """A policy built on `base`, whose answers and limits it passes on."""
 
     base: Policy
-    _passes_on: ClassVar[tuple[str, ...]] = ()
+    _passes_on: ClassVar[tuple[str, ...]] = ()  # optional methods that it has only if `base` does
+    _refuses: ClassVar[tuple[str, ...]] = tuple(_CAN)  # unless it passes them on
 
     def validate(self) -> None:
         checks.instance(self, "base", Policy, "a policy, such as policies.UCB1()")
-        for method, ability in _CAN.items():
-            if method not in self._passes_on and self.base._defines(method):
+        for method in self._refuses:
+            if method not in self._passes_on and has(self.base, method):
                 raise checks.fail(
                     self,
-                    f"it cannot wrap {type(self.base).__name__}, or any policy that {ability} "
+                    f"it cannot wrap {type(self.base).__name__}, or any policy that {_CAN[method]} "
                     f"(one that defines {method})",
                 )
 
-    def _defines(self, method: str) -> bool:
-        owner = next((kind for kind in type(self).__mro__ if method in vars(kind)), Policy)
-        passed_on = method in vars(owner).get("_passes_on", ())  # and not overridden since
-        return self.base._defines(method) if passed_on else super()._defines(method)
-
     def _base_state(self, state: State) -> State:
-        raise NotImplementedError
+        return state
+
+    def _with_base_state(self, state: State, base: State) -> State:
+        return base
+
+    def _base_clock(self, state: State, clock: Clock) -> Clock:
+        return clock
 
     @property
     def reward_range(self) -> tuple[float, float]:
@@ -51,9 +54,35 @@ class Wrapper(Policy):
     def follow_up(self) -> Array | float:
         return self.base.follow_up
 
+    @property
+    def maximize(self) -> bool:
+        return self.base.maximize
+
+    @property
+    def _tolerance(self) -> Array | float:
+        return self.base._tolerance
+
+    def _check_sizes(self, spec: Spec) -> None:
+        self.base._check_sizes(spec)
+
     def estimate(self, state: State) -> Array:
         """The base policy's estimate."""
         return self.base.estimate(self._base_state(state))
+
+    def predict(self, state: State, context: Context, clock: Clock) -> Array:
+        return self.base.predict(self._base_state(state), context, self._base_clock(state, clock))
+
+    def widths(self, state: State, context: Context, clock: Clock) -> Array:
+        return self.base.widths(self._base_state(state), context, self._base_clock(state, clock))
+
+    def learn(
+        self, state: State, context: Context, action: Array, reward: Array, propensity: Array | None
+    ) -> State:
+        base = self.base.learn(self._base_state(state), context, action, reward, propensity)
+        return self._with_base_state(state, base)
+
+    def _extended(self, state: State, rounds: int) -> State:
+        return self._with_base_state(state, self.base._extended(self._base_state(state), rounds))
 
     def errors(self, state: State) -> Flags:
         return self.base.errors(self._base_state(state))

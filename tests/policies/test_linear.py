@@ -90,11 +90,18 @@ def test_glm_ucb():
     )
 
 
-@pytest.mark.parametrize(("link", "per_arm"), [("linear", True), ("logistic", False)])
-def test_delayed_ofu(link, per_arm):
-    p = problem(link, per_arm)
-    trace = run(policies.DelayedOFU(link, kappa=0.4, ridge=2, theta_norm=1.5, refit=1), p)
-    reference = linear.DelayedOFU(p.features.shape[2], link, 0.5, 0.4, 0.05, 2, 1.5)
+@pytest.mark.parametrize(
+    ("link", "given", "kappa"),
+    [
+        ("linear", 0.4, 0.4),
+        ("logistic", None, np.exp(1.5) / (1 + np.exp(1.5)) ** 2),
+        pytest.param("poisson", None, np.exp(-1.5), marks=pytest.mark.thorough),
+    ],
+)
+def test_delayed_ofu(link, given, kappa):
+    p = problem(link, per_arm=link == "linear")
+    trace = run(policies.DelayedOFU(link, kappa=given, ridge=2, theta_norm=1.5, refit=1), p)
+    reference = linear.DelayedOFU(p.features.shape[2], link, 0.5, kappa, 0.05, 2, 1.5)
     assert_plays_best(trace, follow(reference, p, trace["action"]))
 
 

@@ -9,6 +9,7 @@ from scipy import stats
 
 import jaxbandit as jb
 from jaxbandit import delays, envs, oracles, policies
+from jaxbandit._core.abilities import has
 from jaxbandit._numerics import draws
 
 from ..reference import neural as reference
@@ -34,7 +35,7 @@ def played_beside(policy, per_arm, build, link="linear"):
         "weights": lambda s: ravel_pytree(learner_of(s.policy_state).network.weights)[0],
         "key": lambda s: learner_of(s.policy_state).key_data.astype(float),
     }
-    if has_widths := policy._defines("widths"):
+    if has_widths := has(policy, "widths"):
         record["widths"] = lambda s: s.policy.widths(s.policy_state, s.context, None)
     inputs = task.env.covariates if per_arm else task.features
     with jax.enable_x64(True):

@@ -9,6 +9,7 @@ from scipy import stats
 import jaxbandit as jb
 from jaxbandit import delays, envs, policies
 from jaxbandit._backends.native.backend import Native
+from jaxbandit._core.abilities import has
 from jaxbandit._study import agreement, blocks
 
 from ..backends.native.emulator import GPU
@@ -194,7 +195,7 @@ def test_bold_and_sleeping_pass_signals_on():
         for index in (0, 2, 1, -1)
     ]
     assert run.policy_state.copies.rows[0, :8].tolist() == expected
-    assert not policies.BOLD(policies.UCB1())._defines("observe_signal")
+    assert not has(policies.BOLD(policies.UCB1()), "observe_signal")
 
 
 def scripted(signals):

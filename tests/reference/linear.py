@@ -228,7 +228,8 @@ class DelayedOFU(_History):
 
     def _index(self, x):
         X, y = self._received()
-        self.theta = mle(X, y, self.link, self.ridge)
+        penalty = self.ridge if self.link == "linear" else self.kappa * self.ridge
+        self.theta = mle(X, y, self.link, penalty)
         W = gram(X, self.ridge)
         log_terms = np.linalg.slogdet(W / self.ridge).logabsdet + 2 * math.log(1 / self.delta)
         radius = math.sqrt(self.ridge) * self.bound + self.sigma / self.kappa * math.sqrt(log_terms)

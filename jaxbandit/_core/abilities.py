@@ -1,0 +1,211 @@
+"""What a policy may do besides `init`, `select` and `observe`, and which of it a given one does.
+
+`Policy` inherits each group's defaults. A run pays for an ability only if the policy `has` it.
+"""
+
+import enum
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, TypeVar, cast
+
+from jax import Array
+from jax.typing import ArrayLike
+
+from .component import parts
+from .context import Context
+from .values import ANY_REWARD, Clock, Decision, Flags, Spec, State
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+# Each of these describes another method, and is out of date once a subclass overrides that.
+_MIRRORS = {"learn": "observe", "widths": "select"}
+_WITHOUT = {
+    "learn": "cannot learn from history that it did not choose",
+    "predict": "predicts no rewards",
+    "widths": "has no confidence widths",
+    "estimate": "keeps no estimate",
+}
+
+
+def default(method: Method) -> Method:
+    """Mark a method as a placeholder, which `has` does not count."""
+    method.is_default = True  # type: ignore[attr-defined]
+    return method
+
+
+def has(policy: Any, method: str) -> bool:
+    """Whether a policy implements an optional method."""
+    for kind in type(policy).__mro__:
+        own = vars(kind)
+        if method in own.get("_passes_on", ()):
+            return has(policy.base, method)
+        if method in own:
+            found, is_field = getattr(policy, method), method in policy.__dataclass_fields__
+            return callable(found) and not (is_field or hasattr(found, "is_default"))
+        if _MIRRORS.get(method) in own:
+            break
+    return False
+
+
+def require(policy: Any, method: str) -> None:
+    """Raise `ValueError` if a policy lacks a method, or wraps one whose method is out of date."""
+    for part in parts(policy):
+        inherits = isinstance(part, Queries) and not hasattr(getattr(part, method), "is_default")
+        if inherits and not has(part, method):
+            raise ValueError(
+                f"{type(part).__name__} {_WITHOUT[method]}: it overrides {_MIRRORS[method]}, "
+                f"but not {method}"
+            )
+    if not has(policy, method):
+        raise _lacking(policy, method)
+
+
+def _lacking(policy: Any, method: str) -> ValueError:
+    return ValueError(f"{type(policy).__name__} {_WITHOUT[method]}: it does not define {method}")
+
+
+class Signals:
+    """Hearing of a decision before its reward comes."""
+
+    @default
+    def observe_signal(
+        self, state: State, decision: Decision, index: Array, value: Array, clock: Clock
+    ) -> State:
+        """Take in one signal, such as a click before a purchase.
+
+        A signal comes no later than its decision's reward, and may come though that never does.
+
+        Args:
+            state: as the last call left it.
+            decision: the one that sent the signal, as in `observe`.
+            index: which of its signals this is, from 0.
+            value: one number.
+            clock: the `round` in which the signal arrives, and how many rewards are `pending`.
+
+        Returns:
+            The new state.
+        """
+        return state
+
+
+class Stopping:
+    """Ending a run early, and saying what it found.
+
+    Attributes:
+        follow_up: for how many rounds after the last play signals and rewards still arrive, even
+            past the horizon. With `inf`, everything arrives that is not lost.
+        maximize: whether a `recommended` arm should have the highest mean, and not the lowest.
+    """
+
+    # Not annotated, so that they are arguments only where a subclass makes them fields.
+    follow_up = cast(Any, 0)
+    maximize = cast(Any, True)
+    _tolerance = cast(Any, 0.0)  # a recommended arm this near to the best is correct
+
+    @default
+    def finished(self, state: State, clock: Clock) -> Array | bool:
+        """Whether to play no more rounds. It is asked after each round's arrivals.
+
+        Args:
+            state: as those arrivals left it.
+            clock: the `round` that is ending, and how many rewards are still `pending`.
+        """
+        return False
+
+    @default
+    def conclude(self, state: State) -> Mapping[str, ArrayLike]:
+        """What a run found, given its `state` after the last arrivals.
+
+        Returns:
+            Names to numbers or vectors. Each becomes a variable with one value for each run.
+        """
+        return {}
+
+
+class Queries:
+    """What an `Agent` can be asked, or taught, between rounds."""
+
+    @default
+    def estimate(self, state: State) -> Array:
+        """What a `state` has learnt, such as a parameter or weights, for `Agent.estimate`."""
+        raise _lacking(self, "estimate")
+
+    @default
+    def predict(self, state: State, context: Context, clock: Clock) -> Array:
+        """Each arm's predicted reward, for `Agent.predict`.
+
+        Args:
+            state, context, clock: as the next `select` would be given them.
+
+        Returns:
+            `[arms]` mean rewards.
+        """
+        raise _lacking(self, "predict")
+
+    @default
+    def widths(self, state: State, context: Context, clock: Clock) -> Array:
+        """Each arm's confidence width, for `Agent.widths`.
+
+        A subclass that overrides `select` can use it only by overriding it too.
+        A built-in policy that adds a bonus to its scores takes that bonus from here.
+
+        Args:
+            state, context, clock: as the next `select` would be given them.
+
+        Returns:
+            `[arms]` widths.
+        """
+        raise _lacking(self, "widths")
+
+    @default
+    def learn(
+        self, state: State, context: Context, action: Array, reward: Array, propensity: Array | None
+    ) -> State:
+        """Take in one row of history that this policy did not choose, for `jaxbandit.learn`.
+
+        A subclass that overrides `observe` can use it only by overriding it too.
+
+        Args:
+            state: as the last call left it.
+            context: what was seen.
+            action: the arm that was played.
+            reward: what it earned.
+            propensity: the probability that the arm had, or None if that is not known.
+
+        Returns:
+            The new state.
+        """
+        raise _lacking(self, "learn")
+
+    def _extended(self, state: State, rounds: int) -> State:
+        """Make room for more rounds in a state that has an entry for each."""
+        return state
+
+
+class Needs(enum.Enum):
+    """What a built-in policy needs of the delays, for its results to mean anything."""
+
+    NOTHING = enum.auto()
+    FAILURES = enum.auto()  # it learns from what arrives, so failures must arrive too
+    FAIR_DELAYS = enum.auto()  # its guarantee needs delays that say nothing of the reward
+
+
+class Checks:
+    """Saying when a run cannot be trusted."""
+
+    _needs: ClassVar[Needs] = Needs.FAILURES
+
+    @property
+    def reward_range(self) -> tuple[float, float]:
+        """The lowest and highest reward that this policy can learn from. Others stop the run."""
+        return ANY_REWARD
+
+    def errors(self, state: State) -> Flags:
+        """Messages, each with whether it applies to `state`. One that does stops the run."""
+        return {}
+
+    def warnings(self, state: State) -> Flags:
+        """Messages, each with whether it applies to `state`. One that does gives a warning."""
+        return {}
+
+    def _check_sizes(self, spec: Spec) -> None:
+        """Refuse numbers that do not suit a study's sizes. Unlike `init`, it sees them untraced."""

@@ -1,0 +1,58 @@
+"""Telling from a trace whether a delay can say anything of its reward."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from .._core.abilities import Needs
+from .._core.component import as_arrays
+from .._core.jaxprs import CALLS
+from .._core.protocols import Delay, Environment, Outcome, Policy
+from .._numerics.draws import seed_key
+from . import streams
+
+REMEDIES = (
+    "Wrap it in policies.Windowed(policy, window), with a window that covers the delays, or in "
+    "policies.Naive(policy) to study this very failure."
+)
+
+
+def refuse_unfair_delays(policy: Policy, env: Environment, law: Delay, horizon: int) -> None:
+    if policy._needs is Needs.FAIR_DELAYS and reveals_reward(env, law, horizon):
+        raise ValueError(
+            f"{type(policy).__name__} cannot keep to its delta under {type(law).__name__}: the "
+            "delay depends on the reward, or on a context that may foretell it, so the rewards "
+            f"received are a biased sample. {REMEDIES}"
+        )
+
+
+def reveals_reward(env: Environment, law: Delay, horizon: int) -> bool:
+    """Whether a law reads the reward, or anything that is drawn afresh with it."""
+
+    def delay(round_key: Array, noise: Array, env: Environment, law: Delay, t: Array) -> Any:
+        key = seed_key(t.astype(jnp.uint32))
+        world = streams.open_env(env, key, horizon)
+        drawn = streams.draw_round(env, world._replace(key_words=round_key), t)
+        stream = streams.open_stream(law, key, streams.DELAY_STREAM, drawn.spec(horizon))
+        regret = None if drawn.means is None else drawn.means[t]
+        return law.draw(stream.state, key, t, Outcome(t, noise, regret, drawn.context))
+
+    with jax.disable_jit(False):
+        chance = jnp.zeros(2, jnp.uint32), jnp.zeros(())
+        jaxpr = jax.make_jaxpr(delay)(*chance, *as_arrays((env, law)), jnp.int32(1)).jaxpr
+    return any(_depend(jaxpr, [True, True]))
+
+
+def _depend(jaxpr: Any, marked: list[bool]) -> list[bool]:
+    """Find the results of a program that depend on its marked first arguments."""
+    found = {id(x) for x, mark in zip(jaxpr.invars, marked, strict=False) if mark}
+    for equation in jaxpr.eqns:
+        marks = [id(x) in found for x in equation.invars]
+        if any(marks) and (body := equation.params.get(CALLS.get(equation.primitive.name))):
+            marks = _depend(getattr(body, "jaxpr", body), marks)
+        else:
+            marks = [any(marks)] * len(equation.outvars)
+        found |= {id(x) for x, mark in zip(equation.outvars, marks, strict=True) if mark}
+    return [id(x) in found for x in jaxpr.outvars]

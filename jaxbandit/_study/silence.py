@@ -1,0 +1,87 @@
+"""Refusing a study in which a learner would wait for failures that are never reported."""
+
+import collections
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core.abilities import Needs, has
+from .._core.component import parts
+from .._core.protocols import Delay, Policy
+from .._engine.faults import SimulationError
+from .._engine.feedback import REMEDIES, reveals_reward
+from ..delays import ByReward, HoldBack, Staged
+from ..policies import Uniform
+from .plan import PlannedCell
+
+_SEEDS, _ROUNDS = 16, 4096  # of a pilot run, which keeps this many of its rounds
+_SURE = 30  # the natural log of the odds against a silence that is due to chance
+
+
+def refuse_silent_failures(cells: Sequence[PlannedCell], simulate: Callable[..., Any]) -> None:
+    """Raise `ValueError` if uniform play shows that a cell's learner hears only of successes.
+
+    Playing the law, unlike reading it, works however it is nested, and for users' own.
+    """
+    worlds = collections.defaultdict(list)  # components hash by identity
+    for cell in cells:
+        if _waits_for_failures(cell.setup.policy, cell.setup.delay):
+            worlds[cell.setup.env, cell.setup.delay, cell.horizon].append(cell)
+    for (env, law, horizon), waiting in worlds.items():
+        if not (_may_read_reward(law) and reveals_reward(env, law, horizon)):
+            continue
+        options = {"seeds": _SEEDS, "block_size": _SEEDS, "checkpoints": _ROUNDS, "progress": False}
+        record = {"pilot": _outcome}
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                data = simulate(Uniform(), env, law, horizon=horizon, record=record, **options).data
+        except SimulationError:  # the study will meet it too, and name its own cell
+            continue
+        arms, rewards, delays, rounds = data["pilot"].values.reshape(-1, 4).T
+        for cell in waiting:
+            left = horizon + float(cell.setup.policy.follow_up) - rounds
+            if silent := _silent(arms, rewards, delays, left):
+                raise ValueError(
+                    f"{cell.name}: {type(cell.setup.policy).__name__} would never receive a "
+                    f"failure{silent}, and it takes no account of silence, so it would see only "
+                    f"successes. {REMEDIES} For conversions there are also policies.DelayedKLUCB, "
+                    "DelayedTS and OTFLinUCB; or have failures reported, as in "
+                    "ByReward(success, failure=Constant(window))"
+                )
+
+
+def _outcome(snapshot: Any) -> list[Any]:
+    return [snapshot.decision.action, snapshot.reward, snapshot.delay, snapshot.t]
+
+
+def _is_ours(thing: Any) -> bool:
+    return getattr(thing, "__module__", "").startswith("jaxbandit.")
+
+
+def _waits_for_failures(policy: Policy, law: Delay) -> bool:
+    """A user's own rule may allow for silence, and a signal may tell of a failure."""
+    signalled = has(policy, "observe_signal") and any(isinstance(x, Staged) for x in parts(law))
+    built_in = _is_ours(policy.select) and _is_ours(policy.observe)
+    return policy._needs is Needs.FAILURES and built_in and not signalled
+
+
+def _may_read_reward(law: Delay) -> bool:
+    return any(isinstance(x, ByReward | HoldBack) or not _is_ours(x) for x in parts(law))
+
+
+def _silent(arms: np.ndarray, rewards: np.ndarray, delays: np.ndarray, left: np.ndarray) -> str | None:
+    """Say which failures never come, or come only after a run in which most successes do."""
+    order = np.argsort(arms, kind="stable")
+    numbers, starts = np.unique(arms[order], return_index=True)
+    groups: dict[str, Any] = {" under this law": slice(None)}
+    groups |= {f" of arm {arm:g}": x for arm, x in zip(numbers, np.split(order, starts[1:]), strict=True)}
+    ever = delays < np.inf
+    for when, came, least in ("", ever, 0), (" before the horizon", ever & (delays <= left), 0.5):
+        for which, own in groups.items():
+            failed = rewards[own] < np.min(rewards[own][came[own]], initial=np.inf)
+            share = np.sum(came[own]) / max(np.sum(~failed), 1)
+            if share >= least and np.sum(failed) * share >= _SURE:
+                return which + when
+    return None
