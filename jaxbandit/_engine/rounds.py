@@ -1,6 +1,5 @@
 """One seed's run, a round at a time. A round has four steps: act, schedule, score and deliver."""
 
-from .feedback import refuse_unfair_delays
 import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from .._numerics.choices import has_near_ties
 from .._numerics.sums import FOLD_EVERY
 from . import calls, delivery, faults
 from .calendar import at
+from .feedback import refuse_unfair_delays
 from .metrics import Metrics, Snapshot, Tally, log_width
 from .pending import Capacity, Pending, whole_rounds
 from .streams import (

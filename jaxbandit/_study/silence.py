@@ -71,12 +71,16 @@ def _may_read_reward(law: Delay) -> bool:
     return any(isinstance(x, ByReward | HoldBack) or not _is_ours(x) for x in parts(law))
 
 
-def _silent(arms: np.ndarray, rewards: np.ndarray, delays: np.ndarray, left: np.ndarray) -> str | None:
+def _silent(
+    arms: np.ndarray, rewards: np.ndarray, delays: np.ndarray, left: np.ndarray
+) -> str | None:
     """Say which failures never come, or come only after a run in which most successes do."""
     order = np.argsort(arms, kind="stable")
     numbers, starts = np.unique(arms[order], return_index=True)
     groups: dict[str, Any] = {" under this law": slice(None)}
-    groups |= {f" of arm {arm:g}": x for arm, x in zip(numbers, np.split(order, starts[1:]), strict=True)}
+    groups |= {
+        f" of arm {arm:g}": x for arm, x in zip(numbers, np.split(order, starts[1:]), strict=True)
+    }
     ever = delays < np.inf
     for when, came, least in ("", ever, 0), (" before the horizon", ever & (delays <= left), 0.5):
         for which, own in groups.items():

@@ -1,6 +1,5 @@
 """Running a whole study."""
 
-from .silence import refuse_silent_failures
 import collections
 import contextlib
 import gc
@@ -25,6 +24,7 @@ from .folder import Folder
 from .grid import Grid, seed_range
 from .plan import Plan, make_plan
 from .result import Result
+from .silence import refuse_silent_failures
 
 _OBJECTS_PER_COLLECTION = 50_000
 

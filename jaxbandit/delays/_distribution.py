@@ -39,7 +39,9 @@ def distribution(law: Any, longest: int) -> np.ndarray:
     def rounded_fairly(continuous: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         nodes, weights = np.polynomial.legendre.leggauss(32)
         with np.errstate(divide="ignore", over="ignore"):  # a mean of 0 is allowed
-            return sum(w / 2 * continuous(d + (1 + x) / 2) for x, w in zip(nodes, weights, strict=True))
+            return sum(
+                w / 2 * continuous(d + (1 + x) / 2) for x, w in zip(nodes, weights, strict=True)
+            )
 
     def by_arm() -> np.ndarray:
         return np.stack([x[arm % len(x)] for arm, x in enumerate(each(law.laws))])
@@ -50,7 +52,9 @@ def distribution(law: Any, longest: int) -> np.ndarray:
         Poisson: lambda: special.pdtr(d, law.mean),
         Uniform: lambda: np.clip((d - law.low + 1) / (law.high - law.low + 1), 0, 1),
         Weibull: lambda: rounded_fairly(
-            lambda x: stats.expon.cdf((x * special.gamma(1 + 1 / law.shape) / law.mean) ** law.shape)
+            lambda x: stats.expon.cdf(
+                (x * special.gamma(1 + 1 / law.shape) / law.mean) ** law.shape
+            )
         ),
         LogNormal: lambda: rounded_fairly(
             lambda x: special.ndtr(np.log(x / law.mean) / law.sigma + law.sigma / 2)

@@ -13,6 +13,7 @@ from ._anonymous import Anonymous, CompositeLoss
 from ._best_arm import KLLUCB, SequentialHalving, TrackAndStop
 from ._bold import BOLD
 from ._context_free import EXP3, KLUCB, UCB1, BetaTS, Uniform
+from ._conversions import DelayedKLUCB, DelayedTS, DelayedUCB, PatientBandits
 from ._dafa import DAFA, SquareCB
 from ._delayed_ofu import DelayedOFU
 from ._discounted import DiscountedLinUCB
@@ -28,7 +29,6 @@ from ._progressive import Progressive
 from ._qpmd import QPMD
 from ._suplinucb import SupLinUCB
 from ._thompson import Thompson
-from ._conversions import DelayedKLUCB, DelayedTS, DelayedUCB, PatientBandits
 from ._windowed import Naive, Windowed
 from ._zimmert_seldin import ZimmertSeldin
 
@@ -48,16 +48,21 @@ __all__ = [
     "Anonymous",
     "BetaTS",
     "CompositeLoss",
+    "DelayedKLUCB",
     "DelayedOFU",
+    "DelayedTS",
+    "DelayedUCB",
     "DiscountedLinUCB",
     "EpsilonGreedy",
     "Greedy",
     "LinUCB",
+    "Naive",
     "NeuralLinear",
     "NeuralTS",
     "NeuralUCB",
     "OTFLinTS",
     "OTFLinUCB",
+    "PatientBandits",
     "Progressive",
     "SequentialHalving",
     "SquareCB",
@@ -66,6 +71,6 @@ __all__ = [
     "Thompson",
     "TrackAndStop",
     "Uniform",
-    "DelayedKLUCB", "DelayedTS", "DelayedUCB", "PatientBandits", "Naive", "Windowed",
+    "Windowed",
     "ZimmertSeldin",
 ]

@@ -1,6 +1,5 @@
 """Policies that see only which arms are available."""
 
-from .._core.abilities import Needs
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
@@ -12,6 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .._core import checks
+from .._core.abilities import Needs
 from .._core.context import Context
 from .._core.protocols import UNIT_INTERVAL, Choice, Clock, Decision, Policy, Spec, State
 from .._numerics import draws

@@ -78,8 +78,10 @@ class DUCB(ConfidencePolicy):
     def widths(self, state: DUCBState, context: Context, clock: Clock) -> Array:
         t, pending = (clock.round + state.learnt).astype(float), clock.pending.astype(float)
         d = state.model.theta.size
-        radius = self.sigma / self._kappa(self.theta_norm + 1) * jnp.sqrt(
-            d / 2 * jnp.log1p(2 * (t - pending) / d) - jnp.log(self.delta)
+        radius = (
+            self.sigma
+            / self._kappa(self.theta_norm + 1)
+            * jnp.sqrt(d / 2 * jnp.log1p(2 * (t - pending) / d) - jnp.log(self.delta))
         )
         beta = self.confidence_scale * radius + self.delay_scale * jnp.sqrt(pending)
         return beta * state.design.widths(context)

@@ -1,6 +1,5 @@
 """Eliminating arms under delays, after Lancewicki, Segal, Koren and Mansour (2021)."""
 
-from .._core.abilities import Needs
 import math
 from dataclasses import KW_ONLY
 from typing import NamedTuple
@@ -9,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core import checks
+from .._core.abilities import Needs
 from .._core.context import Context
 from .._core.protocols import UNIT_INTERVAL, Choice, Clock, Decision, Policy, Spec
 from .._numerics.choices import choose_best

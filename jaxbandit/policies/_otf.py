@@ -1,6 +1,5 @@
 """On-the-fly LinUCB and Thompson sampling, after Vernade et al. (2020)."""
 
-from .._core.abilities import Needs
 from dataclasses import KW_ONLY
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core import checks
+from .._core.abilities import Needs
 from .._core.context import Context
 from .._core.protocols import Choice, Clock, Decision, Policy, Spec
 from .._numerics import models

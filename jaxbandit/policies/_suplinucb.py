@@ -1,6 +1,5 @@
 """Delayed SupLinUCB with Delayed BaseLinUCB: Algorithms 2 and 3 of Zhou, Xu and Blanchet (2019)."""
 
-from .._core.abilities import Needs
 import math
 from dataclasses import KW_ONLY
 from typing import NamedTuple
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core import checks
+from .._core.abilities import Needs
 from .._core.context import Context
 from .._core.control_flow import when
 from .._core.protocols import Choice, Clock, Decision, Policy, Spec

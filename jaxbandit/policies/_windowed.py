@@ -81,7 +81,7 @@ class WindowedState(NamedTuple):
 
 
 class Windowed(Wrapper):
-    """Gives `base` each decision once, `window` rounds late: its reward if that has come, or else 0.
+    """Gives `base` each decision `window` rounds late, with its reward if that has come, else 0.
 
     It lets any policy learn from conversions, where a success is reported when it happens and a
     failure late or never. If every success comes within the window, it plays just as `base` does
@@ -145,7 +145,9 @@ class Windowed(Wrapper):
     ) -> WindowedState:
         signals, in_time = state.held.signals, decision.round > state.released
         if signals.size:
-            signals = signals.at[state.slot(decision.round), index].add(jnp.where(in_time, value, 0))
+            signals = signals.at[state.slot(decision.round), index].add(
+                jnp.where(in_time, value, 0)
+            )
         return state._replace(
             held=state.held._replace(signals=signals),
             unexpected_signal=state.unexpected_signal | (index >= signals.shape[1]),

@@ -29,7 +29,7 @@ BACKENDS = [
 CELLS = (
     {name: (one, ENVS["LinearBernoulli"], DELAYS["Geometric"]) for name, one in POLICIES.items()}
     | {f"env {name}": (policies.UCB1(), one, DELAYS["Constant"]) for name, one in ENVS.items()}
-    | {f"delay {name}": (policies.UCB1(), ENVS["Bernoulli"], one) for name, one in DELAYS.items()}
+    | {f"delay {name}": (POLICIES["Naive"], ENVS["Bernoulli"], one) for name, one in DELAYS.items()}
     | {
         "sweep": (
             [policies.DUCB(delay_scale=scale) for scale in (0, 0.5, 1)],
