@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core.context import Context
-from .._core.protocols import Outcome
+from .._core.protocols import Delay, Environment, Outcome
 from .._engine import rounds, streams
-from .._engine.metrics import End, Snapshot
+from .._engine.metrics import End, Metrics, Snapshot
 from .._engine.rounds import Setup
 from .._jaxtools.jaxprs import arguments_used, evaluate
 from .._numerics.draws import seed_key
@@ -24,9 +24,11 @@ from .program import EnvProgram
 from .tracing import INTEGER, SEED, trace
 
 
-def problem_digests(setup: Setup, drawing: EnvProgram, horizon: int) -> dict[str, str]:
-    """Hash the environment's updates, the delay law, the comparator and each record."""
-    spec, metrics = drawing.round.spec(horizon), setup.metrics
+def world_digests(
+    env: Environment, law: Delay, metrics: Metrics, drawing: EnvProgram, horizon: int
+) -> dict[str, str]:
+    """Hash the environment's updates, the delay law and the comparator."""
+    spec = drawing.round.spec(horizon)
     number: Any = jax.ShapeDtypeStruct((), jnp.result_type(float))
 
     def update(env: Any, stream: streams.Stream, arm: Array, t: Array, delay: Array) -> Any:
@@ -42,32 +44,39 @@ def problem_digests(setup: Setup, drawing: EnvProgram, horizon: int) -> dict[str
     def draw_delay(law: Any, stream: streams.Stream, t: Array, outcome: Outcome) -> Any:
         return streams.draw_delays(law, stream, t, outcome, spec.signals or 0)
 
-    def snapshot(setup: Setup, stream: streams.Stream, seed: Array, t: Array) -> Snapshot:
-        run = rounds.open_run(setup, stream, seed_key(seed), spec)
-        return rounds.act(setup, run, None, t)[1].snapshot
-
-    context, opened = drawing.round.context, trace(open_delay, setup.delay, SEED)
+    context, opened = drawing.round.context, trace(open_delay, law, SEED)
     outcome = Outcome(INTEGER, number, None if drawing.round.means is None else number, context)
-    drawn = trace(draw_delay, setup.delay, opened.result, INTEGER, outcome)
-    updated = trace(update, setup.env, drawing.stream, INTEGER, INTEGER, number)
+    drawn = trace(draw_delay, law, opened.result, INTEGER, outcome)
+    updated = trace(update, env, drawing.stream, INTEGER, INTEGER, number)
     advice = None
     if metrics.comparator is not None:
         advice = trace(lambda f, x: f(x), metrics.comparator, context).program
-    found = {
+    return {
         "the environment's update": digest(updated.program),
         "the delay law": digest(opened.program, drawn.program),
         "the comparator": digest(advice, metrics.best_arm),
     }
-    if metrics.records or metrics.finals:
-        seen = vars(trace(snapshot, setup, drawing.stream, SEED, INTEGER).result)
-        at_end = {name: seen[name] for name in ("pending", "policy", "policy_state", "env_state")}
-        for name, record in metrics.records.items():
-            traced = _function_digest(record.function, Snapshot, seen)
-            found[f"record {name!r}"] = digest(traced, record.reduce)
-        for name, final in metrics.finals.items():
-            traced = _function_digest(final.function, End, at_end | {"rounds": INTEGER})
-            found[f"record {name!r}"] = traced
-    return found
+
+
+def record_digests(setup: Setup, drawing: EnvProgram, horizon: int) -> dict[str, str]:
+    """Hash each record, as it is traced for this policy."""
+    spec, records, finals = drawing.round.spec(horizon), setup.metrics.records, setup.metrics.finals
+    if not (records or finals):
+        return {}
+
+    def snapshot(setup: Setup, stream: streams.Stream, seed: Array, t: Array) -> Snapshot:
+        run = rounds.open_run(setup, stream, seed_key(seed), spec)
+        return rounds.act(setup, run, None, t)[1].snapshot
+
+    seen = vars(trace(snapshot, setup, drawing.stream, SEED, INTEGER).result)
+    at_end = {name: seen[name] for name in ("pending", "policy", "policy_state", "env_state")}
+    found = {
+        name: digest(_function_digest(record.function, Snapshot, seen), record.reduce)
+        for name, record in records.items()
+    }
+    for name, final in finals.items():
+        found[name] = _function_digest(final.function, End, at_end | {"rounds": INTEGER})
+    return {f"record {name!r}": hashed for name, hashed in found.items()}
 
 
 def _function_digest(function: Callable[[Any], Any], kind: Any, fields: dict[str, Any]) -> str:

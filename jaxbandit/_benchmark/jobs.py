@@ -12,7 +12,7 @@ QUICK = ("reference", "logistic")
 
 
 def standard_jobs() -> dict[str, Job]:
-    """Each changes the reference job: LinUCB on 10 fresh arms in 10 dimensions, 100 rounds late."""
+    """List variants of the reference job: LinUCB on 10 arms in 10 dimensions, 100 rounds late."""
     rng, late, logistic = np.random.default_rng(0), delays.Geometric(100), envs.GLM("logistic")
     rows = (rng.random((4000, 117)) < 0.2).astype(float)
     labels = (rows @ rng.normal(size=117) > 0).astype(int)

@@ -56,7 +56,7 @@ def devices() -> dict[str, list[Any]]:
 
 
 def contenders() -> list[Contender]:
-    """The first is the definition of what is right."""
+    """List this machine's back ends and devices. The first defines what is right."""
     has_cuda = importlib.util.find_spec("cuda") and importlib.util.find_spec("cuda.core")
     return [Contender("jax", platform) for platform in devices()] + [
         Contender("native", platform) for platform in devices() if platform == "cpu" or has_cuda
@@ -83,17 +83,13 @@ def check(name: str, job: Job, among: Sequence[Contender]) -> Iterator[dict[str,
 
 
 def measure(job: Job, contender: Contender, effort: Effort) -> dict[str, Any]:
-    """In a new process, so that its first call and its memory are its own."""
+    """Time a job in a new process, so that its first call and its memory are its own."""
     with futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        process, peak = pool.submit(_process_id).result(), 0
+        process, peak = pool.submit(os.getpid).result(), 0
         timing = pool.submit(_time, cloudpickle.dumps(job), contender, effort)
         while futures.wait([timing], timeout=0.05).not_done:
             peak = max(peak, psutil.Process(process).memory_info().rss)
         return timing.result() | {"peak_host_mib": peak / 2**20}
-
-
-def _process_id() -> int:
-    return psutil.Process().pid
 
 
 def _time(pickled: bytes, contender: Contender, effort: Effort) -> dict[str, Any]:

@@ -30,7 +30,7 @@ def this_machine() -> dict[str, Any]:
 
 
 def run(jobs: dict[str, Job], effort: Effort, out: Path, tell: Callable[[str], None]) -> str:
-    """Returns the table and advice. Nothing is timed unless every back end and device agrees."""
+    """Check that all back ends agree, time them, write the files, and return the table."""
     out.mkdir(parents=True, exist_ok=True)
     contenders, checks, timings = measure.contenders(), list[dict[str, Any]](), []
     for name, job in jobs.items():
@@ -60,7 +60,7 @@ def _contender(row: dict[str, Any]) -> Contender:
 
 
 def advice(timings: list[dict[str, Any]]) -> str:
-    """The fastest choice for each job and number of seeds, and how to ask for it."""
+    """Name the fastest choice for each job and number of seeds, and how to ask for it."""
     has_gpu = any(timing["platform"] == "gpu" for timing in timings)
     lines, winners = ["Fastest on this machine, once compiled:"], set()
     for job, rows in itertools.groupby(timings, lambda timing: timing["job"]):

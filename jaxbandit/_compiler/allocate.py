@@ -37,7 +37,7 @@ class Buffer:
 
 
 class Allocation:
-    """`buffers` says where each stored array lies, once `block` has been called."""
+    """The buffer of each stored array, which `block` fills in, and the scratch memory needed."""
 
     def __init__(self, target: Target) -> None:
         self.buffers: dict[Value, Buffer] = {}
@@ -48,7 +48,7 @@ class Allocation:
     def block(
         self, steps: Sequence[Step], ends: Sequence[tuple[Value, Buffer]], owned: Iterable[Value]
     ) -> list[Step]:
-        """`steps` with the copies that they need, leaving each value of `ends` in its buffer.
+        """Allocate `steps`, adding the copies that leave each value of `ends` in its buffer.
 
         Of the arrays that exist already, only those `owned` may be overwritten.
         """
@@ -131,7 +131,7 @@ class _Walk:
         self.steps.append(self._memory.repeat(loop))
 
     def _for_update(self, old: Value, new: Value, may_overwrite: bool) -> Buffer:
-        """A buffer for `new` that starts with the contents of `old`."""
+        """Find a buffer for `new` that starts with the contents of `old`, copying if need be."""
         buffer = self._buffers[old]
         dies = self._holds.get(buffer) is old and self._last_read[old] <= self._now
         if may_overwrite and dies and buffer.varying == new.varying:
@@ -160,7 +160,7 @@ class _Walk:
         return alike and dies and new.shape == old.shape and _reads_only_at_home(kernel, old)
 
     def _finish(self, ends: Sequence[tuple[Value, Buffer]]) -> None:
-        """Results that lie in one another's buffers step aside first."""
+        """Move results to their buffers, first setting aside those that lie in another's."""
         moving = [(value, home) for value, home in ends if self._buffers[value] is not home]
         overwritten = {home for _, home in moving}
         for at, (value, home) in enumerate(moving):
@@ -200,7 +200,7 @@ def _updates(step: Step) -> list[tuple[Value, Value]]:
 
 
 def _reads_only_at_home(kernel: Kernel, array: Value) -> bool:
-    """Whether each iteration reads only the element of `array` that it would overwrite."""
+    """Tell whether each iteration reads only the element of `array` that it would overwrite."""
     return all(place == kernel.home for value, place in kernel.loads if value is array)
 
 
@@ -224,7 +224,7 @@ def keep_rows_together(steps: Sequence[Step], buffers: dict[Value, Buffer]) -> N
 
 
 def unpad_reshaped(steps: Sequence[Step], buffers: dict[Value, Buffer]) -> None:
-    """A reshape reads on past the end of a row."""
+    """Remove the padding of reshaped arrays, since a reshape reads on past the end of a row."""
     for kernel in _kernels(steps):
         for op in (*kernel.results, *kernel.inlined.values()):
             if isinstance(op, Reshape):

@@ -13,7 +13,7 @@ def analyse(function: Function, varying: Iterable[Value] = ()) -> None:
     _refuse_unsupported(function.body)
     for value in varying:
         value.varying = True
-    while _spread(function.body):
+    while _mark_varying(function.body):
         pass
     _keep_last_values(function.body)
     _prune(function.body, _needed(function))
@@ -64,8 +64,8 @@ def _refuse_unsupported(block: Block) -> None:
             _refuse_unsupported(op.body)
 
 
-def _spread(block: Block) -> bool:
-    """Returns whether anything more was found to vary."""
+def _mark_varying(block: Block) -> bool:
+    """Mark what depends on a varying value, and tell whether anything new was marked."""
     found = False
 
     def follow(value: Value, sources: Sequence[Value]) -> None:
@@ -77,7 +77,7 @@ def _spread(block: Block) -> bool:
         if isinstance(op, Loop):
             for carry in op.carries:
                 follow(carry.current, [carry.first, carry.following])
-            found |= _spread(op.body)
+            found |= _mark_varying(op.body)
             for carry in op.carries:
                 follow(carry.last, [carry.current, op.carries[0].current])
         else:
@@ -86,7 +86,7 @@ def _spread(block: Block) -> bool:
 
 
 def _keep_last_values(block: Block) -> None:
-    """A counter is the same for all seeds still in a loop, but each leaves with its own.
+    """Split each counter that is uniform inside its loop but that seeds leave at different values.
 
     So it stays one number inside, where it indexes cheaply, and a second carry keeps what it was
     when each seed left.

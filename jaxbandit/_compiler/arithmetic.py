@@ -12,7 +12,7 @@ _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 
 
 def apply(code: Code, name: str, *operands: Register, dtype: DType | None = None) -> Register:
-    """`dtype` is the result's, where the operation converts."""
+    """Write the elementwise operation `name`. `dtype` is the result's, where it converts."""
     width = max(x.width for x in operands)
     x, *others = (code.widen(operand, width) for operand in operands)
     if name in ("copy", "store"):
@@ -83,7 +83,7 @@ def _on_integers(code: Code, name: str, x: Register, *others: Register) -> Regis
 
 
 def _divide(code: Code, a: Register, b: Register) -> Register:
-    """By zero, a quotient has every bit set. Overflow wraps around."""
+    """Divide integers as XLA does: by zero every bit is set, and overflow wraps around."""
     by_zero = unsafe = _compare(code, "eq", b, _like(b, 0))
     if a.dtype.kind == "i":
         lowest = _compare(code, "eq", a, _like(a, np.iinfo(a.dtype).min))
@@ -95,7 +95,7 @@ def _divide(code: Code, a: Register, b: Register) -> Register:
 
 
 def _shift(code: Code, instruction: str, x: Register, count: Register) -> Register:
-    """A count that is negative or too large shifts every bit out."""
+    """Shift as XLA does: a count that is negative or too large shifts every bit out."""
     bits = 8 * x.dtype.itemsize
     if (known := count.text.removesuffix(")").rpartition(" ")[2]).isdigit() and int(known) < bits:
         return _binary(code, instruction, x, count)

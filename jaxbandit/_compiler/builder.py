@@ -60,7 +60,7 @@ class Builder:
         return self._add(ir.Iota, shape, INT32, _position(shape, axis))
 
     def map(self, name: str, *operands: Tensor, dtype: DType | None = None) -> Tensor:
-        """As in lax, scalars and axes of length 1 stretch to fit."""
+        """Apply an elementwise operation. As in lax, scalars and axes of length 1 stretch."""
         shapes = {x.shape for x in operands if x.shape}
         shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
         values = [self._stretched(x, shape) for x in operands]
@@ -80,7 +80,7 @@ class Builder:
         return self.read(x, shape, [Axis(dimension) for dimension in dimensions])
 
     def offset(self, index: Tensor, shape: Shape = (), dimensions: Sequence[int] = ()) -> Value:
-        """An index of any integer type, broadcast as an `Axis` takes it when `shape` is read."""
+        """Convert an index to int32, broadcast as an `Axis` takes it when `shape` is read."""
         if not np.can_cast(index.dtype, INT32):
             for name, bound in (("max", 0), ("min", np.iinfo(INT32).max)):
                 index = self.map(name, index, self.constant(bound, index.dtype))
@@ -109,7 +109,7 @@ class Builder:
         return out
 
     def is_adjacent(self, x: Tensor, axis: int) -> bool:
-        """Whether neighbours along an axis will lie side by side in memory."""
+        """Tell whether neighbours along an axis will lie side by side in memory."""
         return self._adjacent.get(x.value, len(x.value.shape) - 1) == _position(x.shape, axis)
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
@@ -195,7 +195,7 @@ class Builder:
 
 
 def _position(shape: Shape, axis: int) -> int:
-    """Where an axis stands once those of length 1 are gone."""
+    """Renumber an axis for the shape without its axes of length 1."""
     return sum(size != 1 for size in shape[:axis])
 
 

@@ -73,7 +73,7 @@ class Code:
         return name
 
     def pure(self, instruction: str) -> str:
-        """An instruction with no effects is written once."""
+        """Write an instruction that has no effects, unless it has been written already."""
         if instruction not in self._known:
             self._known[instruction] = self.result(instruction)
         return self._known[instruction]
@@ -82,7 +82,7 @@ class Code:
         return Register(self.pure(instruction), dtype, width)
 
     def intrinsic(self, name: str, *arguments: Register) -> Register:
-        """Of the type of its first argument."""
+        """Call an LLVM intrinsic whose result has the type of its first argument."""
         _, dtype, width = first = arguments[0]
         suffix = (
             f"v{width}" * (width > 1) + f"{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}"
@@ -110,18 +110,18 @@ class Code:
         return self.shuffle(x, x, numbers)
 
     def shuffle(self, a: Register, b: Register, numbers: Sequence[int]) -> Register:
-        """Lanes of `a` and `b`, numbered as if they were joined."""
+        """Pick lanes of `a` and `b`, numbered as if they were joined."""
         return self.compute(f"shufflevector {a}, {b}, {vector(numbers)}", a.dtype, len(numbers))
 
     def join(self, parts: Sequence[Register]) -> Register:
-        """A power of two of vectors, end to end."""
+        """Concatenate vectors, whose number must be a power of two."""
         if len(parts) == 1:
             return parts[0]
         a, b = self.join(parts[: len(parts) // 2]), self.join(parts[len(parts) // 2 :])
         return self.shuffle(a, b, range(2 * a.width))
 
     def transpose_fours(self, a: Register, b: Register, c: Register, d: Register) -> list[Register]:
-        """Every four lanes of the four vectors, as a matrix of their own."""
+        """Transpose each 4 by 4 block of four vectors."""
 
         def mix(x: Register, y: Register, *picks: int) -> Register:
             lanes = [pick % 4 + pick // 4 * x.width for pick in picks]
@@ -142,7 +142,7 @@ class Code:
         return name
 
     def variable(self, type: str) -> str:
-        """Room on the stack."""
+        """Allocate a variable on the stack."""
         return self.at_entry(f"alloca {type}, align 64")
 
     def get(self, variable: str, dtype: DType, width: int) -> Register:
@@ -159,7 +159,7 @@ class Code:
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
-        """For code that may not run, whose results nothing after it can use."""
+        """Enclose code that may not run, so that nothing after it reuses its results."""
         count = len(self._known)
         yield
         while len(self._known) > count:
@@ -177,7 +177,7 @@ class Code:
 
     @contextlib.contextmanager
     def loop(self, stop: int, step: int) -> Iterator[Register]:
-        """Counts from 0 by `step`, to a multiple of it."""
+        """Open a loop that counts from 0 by `step` to `stop`, which is a multiple of it."""
         before, body, after = self._label, self.name("loop"), self.name("done")
         count, following = Register(self.name("%i"), np.dtype(np.int64)), self.name("%n")
         self.do(f"br label %{body}")

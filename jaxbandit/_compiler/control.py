@@ -1,8 +1,9 @@
-"""Calls, loops and branches. Each rule is given `inline`, which runs a jaxpr on tensors."""
+"""Loops and branches. Each rule is given `inline`, which runs a jaxpr on tensors."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from .._jaxtools.jaxprs import is_write
 from .builder import Builder, Tensor
 from .ir import BOOL, INT32, Axis
 from .primitives import cpu_branch, native_dtype
@@ -100,7 +101,7 @@ def _cond(
     branches: Any,
     branches_platforms: Any = None,
 ) -> list[Tensor]:
-    """One branch after another, each writing the results of the seeds that take it.
+    """Lower a `cond` to one branch after another, each writing the results of its own seeds.
 
     An array result starts as the operand that it is made from, so that a branch can update that
     operand in place, or leave it alone for nothing. No seed takes two branches, so the result
@@ -135,11 +136,10 @@ def _cond(
 
 
 def _origin(jaxpr: Any, position: int) -> int | None:
-    """The argument that a result is, or is made from by indexed writes."""
+    """Find the argument that a result is, or is made from by indexed writes."""
     variable = jaxpr.outvars[position]
     for equation in reversed(jaxpr.eqns):
-        writes = equation.primitive.name.startswith(("scatter", "dynamic_update_slice"))
-        if writes and equation.outvars[0] is variable:
+        if is_write(equation) and equation.outvars[0] is variable:
             variable = equation.invars[0]
     return next((at for at, argument in enumerate(jaxpr.invars) if argument is variable), None)
 

@@ -7,7 +7,6 @@ A product and a sum round separately, as they do when JAX runs them one by one. 
 where nothing else sees the product: in matrix products, rewrites and the library's `FUSED` scopes.
 """
 
-import collections
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -17,7 +16,7 @@ import jax
 from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn, Literal
 
-from .._jaxtools.jaxprs import CALLS
+from .._jaxtools.jaxprs import CALLS, count_uses
 from .._jaxtools.series import FUSED
 from . import ir, primitives
 from .builder import Builder, Tensor
@@ -29,23 +28,14 @@ from .rewrites import REWRITES, lapack, rewritten
 
 RULES: dict[str, primitives.Rule] = primitives.RULES | {"dot_general": dot_general}
 # Parameters that never change a result here: hints, names, and promises that are not relied on.
-_HARMLESS = frozenset(
-    (
-        "name",
-        "sharding",
-        "out_sharding",
-        "weak_type",
-        "unroll",
-        "indices_are_sorted",
-        "unique_indices",
-    )
-)
+_HARMLESS = {"name", "sharding", "out_sharding", "weak_type", "unroll"}
+_HARMLESS |= {"indices_are_sorted", "unique_indices"}
 _FLOATS = {"float32"}, {"float64"}
 _MAX_ELEMENTS = 2**31 - 1  # indices have 32 bits
 
 
 def flatten(program: Any, has_lapack: bool, vector: int = 1) -> Function:
-    """Something unsupported becomes an `Unsupported` operation, for `analyse` to drop or refuse."""
+    """Lower a jaxpr. A refused primitive becomes `Unsupported`, for `analyse` to judge."""
     flattener = _Flattener(has_lapack, vector)
     arguments = [Tensor.new(aval.shape, native_dtype(aval.dtype)) for aval in program.in_avals]
     results = flattener.inline(program, arguments)
@@ -74,7 +64,7 @@ class _Flattener:
 
         sources = _used_once(jaxpr)
         sums = _sums_of_products(jaxpr, sources, everywhere=self._rewriting > 0)
-        for equation in (_turned_product(one, sources) or one for one in jaxpr.eqns):
+        for equation in (_transposed_product(one, sources) or one for one in jaxpr.eqns):
             if (product := sums.get(id(equation))) is not None:
                 tensors[equation.outvars[0]] = self._fused(equation, product, read)
                 continue
@@ -140,23 +130,22 @@ class _Flattener:
         return out
 
     def _describe(self, detail: str) -> str:
-        """The operation, and the innermost line outside JAX that led to it."""
+        """Name the current primitive, and the innermost line outside JAX that led to it."""
         lines = (source_info_util.summarize(one.source_info) for one in reversed(self._within))
         line, name = next(filter(None, lines), ""), self._within[-1].primitive.name
         return name + f" with {detail}" * bool(detail) + f" at {line}" * bool(line)
 
 
 def _used_once(jaxpr: Any) -> dict[int, JaxprEqn]:
-    """By the `id` of each variable that is read just once, the equation that gives it."""
-    read = [*jaxpr.outvars, *(variable for equation in jaxpr.eqns for variable in equation.invars)]
-    uses = collections.Counter(map(id, read))
+    """Map the `id` of each variable that is read just once to the equation that gives it."""
+    uses = count_uses(jaxpr)
     return {
         id(x): equation for equation in jaxpr.eqns for x in equation.outvars if uses[id(x)] == 1
     }
 
 
-def _turned_product(equation: JaxprEqn, sources: dict[int, JaxprEqn]) -> JaxprEqn | None:
-    """(A'B)' as B'A. JAX writes a layer's gradient so, whose update would read across its rows."""
+def _transposed_product(equation: JaxprEqn, sources: dict[int, JaxprEqn]) -> JaxprEqn | None:
+    """Rewrite (A'B)' as B'A. JAX writes a layer's gradient so, which reads across its rows."""
     if equation.primitive.name != "transpose" or tuple(equation.params["permutation"]) != (1, 0):
         return None
     product: Any = sources.get(id(equation.invars[0]))
@@ -170,7 +159,7 @@ def _turned_product(equation: JaxprEqn, sources: dict[int, JaxprEqn]) -> JaxprEq
 
 
 def _sums_of_products(jaxpr: Any, sources: dict[int, Any], everywhere: bool) -> dict[int, JaxprEqn]:
-    """By the `id` of each sum or difference, a product of floats that nothing else uses."""
+    """Map the `id` of each sum or difference to a product that it may be fused with."""
     products = {
         variable: equation
         for variable, equation in sources.items()
@@ -200,7 +189,7 @@ def _parameters(rule: Callable[..., Any], equation: JaxprEqn) -> dict[str, Any]:
 
 
 def _asks_for_accuracy(name: str, value: Any) -> bool:
-    """Arithmetic here is always at the full precision of its type."""
+    """Recognise a request for precision, which native arithmetic always meets."""
     if name == "precision":
         return isinstance(value, tuple) and all(isinstance(x, jax.lax.Precision) for x in value)
     return name == "accuracy" and isinstance(value, jax.lax.AccuracyMode)

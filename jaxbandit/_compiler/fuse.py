@@ -30,12 +30,12 @@ class Kernel:
 
     @property
     def writes(self) -> list[ir.Write]:
-        """Writes share a kernel only with writes to the same elements of other arrays."""
+        """Its indexed writes, which all go to the same elements of different arrays."""
         return [op for op in self.results if isinstance(op, ir.Write)]
 
     @property
     def home(self) -> Place:
-        """Where an iteration stores."""
+        """The place at which an iteration stores."""
         own, op = places.in_order(self.shape), self.results[0]
         return places.through(op.axes, own) if isinstance(op, ir.Write) else own
 
@@ -149,7 +149,7 @@ class _Fusion:
         )
 
     def _can_wait(self, op: Op, kernel: Kernel, place: Place) -> bool:
-        """Reading an array after its update would force the update to copy all of it."""
+        """Tell whether `op` can move into `kernel` without reading an array after its update."""
         for value, at in places.operands(op, place):
             updated = self._overwritten.get(value, math.inf) if value.shape else math.inf
             if updated < kernel.position or (updated == kernel.position and at != kernel.home):
@@ -157,13 +157,13 @@ class _Fusion:
         return True
 
     def _is_free(self, op: Op) -> bool:
-        """Whether it only changes where an element is read."""
+        """Tell whether `op` only changes where an element is read."""
         if isinstance(op, ir.Read):
             return not any(x.shape or x.varying for x in ir.offsets(op.axes))
         return isinstance(op, ir.Iota | ir.Reshape)
 
     def _is_cheap(self, op: Op) -> bool:
-        """Whether doing it again costs less than a store and a load."""
+        """Tell whether computing `op` again costs less than a store and a load."""
         simple = isinstance(op, ir.Map) and op.name in ("add", "sub", "mul")
         return simple and all(map(self._is_stored_anyway, op.inputs))
 
@@ -176,14 +176,14 @@ class _Fusion:
 
 
 def _in_pairs(kernel: Kernel, place: Place) -> bool:
-    """Whether just two iterations read each element. One tile holds both, and computes it once."""
+    """Tell whether just two iterations read each element, so that one tile computes it once."""
     along = places.axes(place)
     repeats = math.prod(size for axis, size in enumerate(kernel.shape) if axis not in along)
     return repeats == 2 and len(kernel.shape) <= 3
 
 
 def _ends_of_long_chains(block: Sequence[Op | Loop]) -> set[Value]:
-    """Where random bits become floats. A core overlaps more iterations of two short loops."""
+    """Find where long chains of random bits become floats. Two short loops overlap better."""
     lengths, ends = collections.Counter[Value](), set()
     for op in block:
         if isinstance(op, ir.Map) and op.out.size >= 8:

@@ -56,14 +56,14 @@ class Op:
 
 @dataclass(eq=False, slots=True)
 class Iota(Op):
-    """Each element's position along `axis`."""
+    """An array of each element's position along `axis`."""
 
     axis: int
 
 
 @dataclass(eq=False, slots=True)
 class Map(Op):
-    """One of the rules in `arithmetic`, element by element. An operand may be a scalar."""
+    """An elementwise operation, named as in `arithmetic`. An operand may be a scalar."""
 
     name: str
     operands: list[Value]
@@ -108,7 +108,7 @@ class Reduce(Op):
 
 @dataclass(eq=False, slots=True)
 class Write(Op):
-    """`target`, with `update` in place of the elements that `axes` name. Offsets are scalars."""
+    """A copy of `target` with `update` at the elements that `axes` name. Offsets are scalars."""
 
     target: Value
     update: Value
@@ -124,7 +124,7 @@ class Region(NamedTuple):
 
 
 class Routine(NamedTuple):
-    """One of LAPACK's. Each argument is a number, a letter, or a region of the call's memory."""
+    """A LAPACK routine. Each argument is a number, a letter, or a region of the call's memory."""
 
     name: str
     arguments: tuple[int | str | Region, ...]
@@ -132,7 +132,7 @@ class Routine(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Call(Op):
-    """A vector that starts with the vector `source`, as `routine` leaves it."""
+    """A LAPACK call, on memory that starts with `source`. Its result is that memory afterwards."""
 
     source: Value
     routine: Routine
@@ -144,7 +144,7 @@ class Call(Op):
 
 @dataclass(eq=False, slots=True)
 class Unsupported(Op):
-    """Stands for something unsupported, which does no harm if nothing needs it."""
+    """A placeholder for a refused operation, which does no harm if nothing needs it."""
 
     reason: str
 
@@ -189,7 +189,7 @@ def strides(shape: Shape) -> list[int]:
 
 
 def neutral(name: str, dtype: DType) -> Any:
-    """What a reduction of nothing gives."""
+    """Return a reduction's identity element."""
     lowest: Any
     highest: Any
     if dtype.kind in "iu":

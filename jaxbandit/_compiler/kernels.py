@@ -20,7 +20,7 @@ from .tiles import Part, Target, Tiling
 
 @dataclass
 class Frame:
-    """What is known while a function is being written."""
+    """The state of the function that is being written: its code, buffers, scalars and masks."""
 
     code: Code
     memory: Memory
@@ -40,7 +40,7 @@ class Frame:
     def store(
         self, buffer: Buffer, contents: dict[Position, Register], blended: bool = False
     ) -> None:
-        """Idle lanes may hold anything, except in a buffer that outlasts their loop."""
+        """Store into a buffer, masking idle lanes if it outlasts their loop."""
         masked = buffer.varying and buffer.depth < len(self.masks)
         self.memory.store(buffer, contents, self.masks[-1] if masked else None, blended)
 
@@ -67,7 +67,7 @@ def emit_kernel(frame: Frame, kernel: Kernel) -> None:
 
 
 def _call_lapack(frame: Frame, op: ir.Call) -> None:
-    """For each seed in turn, but for those that sit out the loop that it is in."""
+    """Call a routine for each seed in turn, skipping those that sit out the current loop."""
     code, buffer, (name, arguments) = frame.code, frame.buffers[op.out], op.routine
     callee = f"void @{lapack.symbol(name)}"
     code.routines[name] = None
@@ -87,7 +87,7 @@ def _call_lapack(frame: Frame, op: ir.Call) -> None:
 
 
 def _in_order_of_need(kernel: Kernel) -> dict[Element, Op | None]:
-    """Each element that an iteration needs, with what computes it; None if it is stored."""
+    """Sort an iteration's elements topologically, each with its operation or None if stored."""
     own = places.in_order(kernel.shape)
     producers, roots = dict(kernel.inlined), list[Element]()
     for op in kernel.results:
@@ -145,11 +145,8 @@ class _Nest:
                     self._finish(op, _points(outer))
 
     def _outer_loops(self) -> list[int]:
-        """A product with few rows takes them all for one strip of columns, which stays in cache."""
-        kept, shape = self._kept, self._kernel.shape
-        reused = all(len(places.axes(place)) < len(shape) for _, place in self._kernel.loads)
-        is_product = reused and len(kept) > 1 and kept[-1] == self._tiling.vector_axis
-        if is_product and math.prod(shape[axis] for axis in self._kernel.reduced) > shape[kept[-2]]:
+        kept = self._kept
+        if tiles.goes_by_strips(self._kernel, self._tiling.vector_axis):
             return [*kept[:-2], kept[-1], kept[-2]]
         return kept
 
@@ -163,7 +160,7 @@ class _Nest:
                 accumulator.carry()
 
     def _tiles(self, axes: Sequence[int], chosen: _Tile) -> Iterator[_Tile]:
-        """Yields inside the loops over `axes`: for their whole tiles, and for what is left over."""
+        """Open the loops over `axes`, and yield inside them: for whole tiles, and for the rest."""
         if not axes:
             yield chosen
             return
@@ -183,7 +180,7 @@ class _Nest:
             yield from within(None, whole, size - whole)
 
     def _run(self, points: list[_Point]) -> None:
-        """Every load comes before any store, so a kernel can overwrite what it reads."""
+        """Compute one tile. All loads come before any store, so it can overwrite what it reads."""
         frame, values = self._frame, self._values
         for element, op in self._nodes.items():
             value, place = element

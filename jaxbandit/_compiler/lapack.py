@@ -13,7 +13,7 @@ _lock, _restoring, _users = threading.Lock(), contextlib.ExitStack(), 0
 
 
 def symbol(routine: str) -> str:
-    """Its name in a kernel."""
+    """Name a routine as kernels import it."""
     return f"jaxbandit_{routine}"
 
 
@@ -35,7 +35,7 @@ def _pools() -> Any:
 
 @contextlib.contextmanager
 def one_thread() -> Iterator[None]:
-    """Each core has its own block, and more threads would change the rounding."""
+    """Limit BLAS to one thread: each core has its own block, and more would change rounding."""
     global _users
     with _lock:
         if not _users:

@@ -8,7 +8,7 @@ from .ir import Axis, Op, Value
 
 
 def listing(steps: Sequence[Step]) -> str:
-    """A star marks a value that differs between the seeds of a vector."""
+    """Format fused steps. A star marks a value that differs between the seeds of a vector."""
     numbers: dict[Value, int] = {}
 
     def name(value: Value) -> str:

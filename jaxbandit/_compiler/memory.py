@@ -42,7 +42,7 @@ class Memory:
         self._in_registers: set[Buffer] = set()  # small enough for LLVM to keep them there
 
     def locate(self, buffer: Buffer, address: str, own: bool) -> None:
-        """If it is their `own`, each seed of a group has a copy there."""
+        """Record a buffer's address. If it is their `own`, each seed has a copy there."""
         if own and self._threads > 1:
             count = buffer.size if buffer.seed_major else 1
             each = f"[{count} x {type_name(stored_dtype(buffer.dtype))}]"
@@ -69,7 +69,7 @@ class Memory:
         mask: Register | None,
         blended: bool,
     ) -> None:
-        """Lanes outside `mask` keep what they had. `blended` contents may do so too."""
+        """Store vectors. Lanes outside `mask` keep what they had, as `blended` ones may too."""
         code, dtype = self._code, stored_dtype(buffer.dtype)
         if mask is not None:
             pairs = zip(contents.items(), self.load(buffer, list(contents)), strict=True)
@@ -96,14 +96,14 @@ class Memory:
                 code.do(f"{store} {part}, ptr {at}, align {dtype.itemsize}")
 
     def addresses(self, buffer: Buffer, element: int) -> list[str]:
-        """For each seed, or just one if the buffer is the same for all. It must lie by seed."""
+        """Point at an element for each seed, or once if shared. The buffer must lie by seed."""
         return self._pointers(buffer, Position(element))[0]
 
     def _load_one(self, buffer: Buffer, position: Position) -> Register:
         code, dtype = self._code, stored_dtype(buffer.dtype)
         own = [term for term in position.terms if term.number.width > 1]
         if len(own) == 1 and own[0].limit < self._lanes and not buffer.seed_major:
-            return self._choose(buffer, position, own[0])
+            return self._gather_by_select(buffer, position, own[0])
         pointers, width = self._pointers(buffer, position)
         parts = [self._read(at, dtype, width // len(pointers)) for at in pointers]
         x = parts[0] if len(parts) == 1 else Register("poison", dtype, width)
@@ -111,8 +111,8 @@ class Memory:
             x = code.compute(f"insertelement {x}, {part}, i32 {lane}", dtype, width)
         return arithmetic.apply(code, "convert", x, dtype=BOOL) if buffer.dtype == BOOL else x
 
-    def _choose(self, buffer: Buffer, position: Position, own: Term) -> Register:
-        """With fewer candidates than lanes, reading them all beats reading lane by lane."""
+    def _gather_by_select(self, buffer: Buffer, position: Position, own: Term) -> Register:
+        """Gather by loading every candidate row, which pays if they are fewer than the lanes."""
         others = position._replace(terms=tuple(term for term in position.terms if term != own))
         x = self._load_one(buffer, others)
         for row in range(1, own.limit + 1):
@@ -126,7 +126,7 @@ class Memory:
         return Register(self._code.result(load), dtype, width)
 
     def _runs(self, buffer: Buffer, positions: Sequence[Position]) -> Iterator[list[Position]]:
-        """Neighbours among `positions`, where each lane has a row of its own. Runs may overlap."""
+        """Group adjacent positions, where each lane has its own row. Groups may overlap."""
         gathers = any(term.number.width > 1 for term in positions[0].terms)
         in_rows = buffer.seed_major or (gathers and not buffer.varying)
         if self._lanes == 1 or buffer.dtype == BOOL or not in_rows:
@@ -140,7 +140,7 @@ class Memory:
                     yield run
 
     def _pointers(self, buffer: Buffer, position: Position) -> tuple[list[str], int]:
-        """One for each lane, or a single one if the lanes lie side by side; and the width."""
+        """Compute a pointer for each lane, or one if they are adjacent; and the width."""
         constant, terms, step, width = position
         base, scale = self._place(buffer)
         if buffer.varying:

@@ -31,7 +31,7 @@ Element = tuple[Value, Place]
 
 
 def in_order(shape: Shape) -> Place:
-    """The place at which a kernel of this shape computes its own results."""
+    """Return the place at which a kernel of this shape computes its own results."""
     return tuple(Index(0, ((axis, 1),)) for axis in range(len(shape)))
 
 
@@ -45,12 +45,12 @@ def weighted_sum(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index
 
 
 def flat(place: Place, shape: Shape) -> Index:
-    """The position in an array that lies in row-major order."""
+    """Turn a place into a position in a row-major array."""
     return weighted_sum(zip(place, ir.strides(shape), strict=True))
 
 
 def through(indexed: tuple[Axis, ...], place: Place) -> Place:
-    """Where a `Read` or `Write` at `place` touches the array that it indexes."""
+    """Compose a `Read`'s or `Write`'s indices with `place`, to find the element that it touches."""
     indices = []
     for follows, start, step, offset, limit in indexed:
         parts = [] if follows is None else [(place[follows], step)]
@@ -67,25 +67,25 @@ def offsets_in(place: Place) -> list[Offset]:
 
 
 def depth(place: Place) -> int:
-    """How many computed indices lie within one another."""
+    """Count how deeply computed indices are nested."""
     return max((1 + depth(offset.place) for offset in offsets_in(place)), default=0)
 
 
 def domain(op: Op) -> Value:
-    """The array that a kernel runs over, to give `op` its result."""
+    """Return the array that a kernel loops over to compute `op`."""
     if isinstance(op, ir.Reduce | ir.Call):
         return op.source
     return op.update if isinstance(op, ir.Write) else op.out
 
 
 def axes(place: Place) -> frozenset[int]:
-    """Those of the kernel that it depends on."""
+    """Find the kernel's axes that a place depends on."""
     direct = {term for index in place for term, _ in index.terms if isinstance(term, int)}
     return frozenset(direct).union(*(axes(offset.place) for offset in offsets_in(place)))
 
 
 def operands(op: Op, place: Place) -> list[Element]:
-    """What `op` reads to compute one element. A reduction or write runs over what it reads."""
+    """List the elements that `op` reads at one point of its domain."""
     if isinstance(op, ir.Read):
         indexed = [(x, place if x.shape else ()) for x in ir.offsets(op.axes)]
         return [*indexed, (op.source, through(op.axes, place))]

@@ -34,7 +34,7 @@ def native_dtype(dtype: Any) -> DType:
 
 
 def as_native(array: Any) -> np.ndarray:
-    """An array on the host, with each key as one integer."""
+    """Bring an array to the host, with each random key as one integer."""
     if not jax.dtypes.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key):
         return np.asarray(array)
     words = np.asarray(jax.random.key_data(array)).astype(KEY)

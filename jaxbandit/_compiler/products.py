@@ -20,7 +20,7 @@ def dot_general(
     dimension_numbers: Any,
     preferred_element_type: Any = None,
 ) -> Tensor:
-    """A sum of products, over axes that keep the larger operand in its own order."""
+    """Lower a matrix product to a sum, over axes that keep the larger operand in its own order."""
     dtype = native_dtype(preferred_element_type or np.result_type(a.dtype, b.dtype))
     if not (np.can_cast(a.dtype, dtype) and np.can_cast(b.dtype, dtype)):
         raise UnsupportedError(f"a result of type {dtype}")
@@ -55,7 +55,7 @@ def _is_scattered(build: Builder, along: int, x: Tensor, names: list[int]) -> bo
 def _cycles(
     build: Builder, along: int, operands: list[_Operand], sizes: dict[int, int], result: list[int]
 ) -> float:
-    """If vectors run along one axis: two products a cycle, and one cycle to move an element."""
+    """Estimate cycles with vectors along an axis: half for a product, and one for a move."""
     whole, rest = divmod(sizes[along], build.vector)
     vectors = (whole + min(rest.bit_count(), 1 if whole else 2)) * math.prod(sizes.values())
     copied = sum(x.size for x, names in operands if _is_scattered(build, along, x, names))
@@ -68,7 +68,7 @@ def _cycles(
 
 
 def _packed(build: Builder, along: int, x: Tensor, names: list[int]) -> _Operand:
-    """An operand that is read many times is first stored with the vectors' axis last."""
+    """Store an operand with the vectors' axis last, if it would otherwise be read scattered."""
     if not _is_scattered(build, along, x, names):
         return x, names
     order = sorted(names, key=lambda name: name == along)

@@ -15,7 +15,7 @@ _DOUBLE = np.dtype(np.float64)
 
 
 class Accumulator:
-    """One result, or one vector of results. Each point of a tile keeps its own partial result."""
+    """The running value of a reduction. Each point of a tile keeps its own partial result."""
 
     def __init__(self, code: Code, name: str, dtype: DType) -> None:
         self.resets: list[str] = []  # the instructions that must come first
@@ -25,7 +25,7 @@ class Accumulator:
         self._carried: dict[tuple[Part, ...], Register] = {}
 
     def add(self, parts: tuple[Part, ...], width: int, factors: Sequence[Register]) -> None:
-        """One term, or the product of two factors, at a point of the reduced axes."""
+        """Add one term, or the product of two factors, at a point of the reduced axes."""
         if parts not in self._partial:
             self._partial[parts] = self._variable(self._dtype, width)
         so_far = self._code.get(*self._partial[parts])
@@ -49,7 +49,7 @@ class Accumulator:
             self._code.set(partial.text, literal(0, self._dtype, partial.width))
 
     def total(self) -> Register:
-        """As wide as the widest partial result."""
+        """Combine the partial results into one vector, as wide as the narrowest of them."""
 
         def value(parts: tuple[Part, ...]) -> Register:
             if parts not in self._carried:
@@ -84,7 +84,7 @@ def _halved(code: Code, name: str, x: Register, width: int) -> Register:
 
 
 def across_lanes(code: Code, name: str, totals: list[Register], in_fours: bool) -> list[Register]:
-    """Each vector reduced to one number. Four at a time share their shuffles."""
+    """Reduce each vector to one number. Four at a time share their shuffles."""
     if not in_fours or totals[0].width < 4:
         return [_halved(code, name, x, 1) for x in totals]
     apply, numbers = functools.partial(arithmetic.apply, code, name), []

@@ -47,7 +47,7 @@ class Tiling(NamedTuple):
     vector_width: int = 1
 
     def parts(self, axis: int, length: int) -> list[Part]:
-        """Whole vectors. If some elements are left, the last vector overlaps the one before."""
+        """Cut a tile's axis into vectors. If elements are left over, the last two overlap."""
         widest = self.vector_width if axis == self.vector_axis else 1
         width = min(widest, 1 << length.bit_length() - 1)
         parts = [Part(start, width) for start in range(0, length - width + 1, width)]
@@ -58,7 +58,7 @@ class Tiling(NamedTuple):
 
 
 class _Work(NamedTuple):
-    """What one point does along the same axes of the kernel."""
+    """A unit of work in a kernel, with the axes along which it must be repeated."""
 
     axes: frozenset[int]
     kind: str  # "compute", "load" or "store"
@@ -84,7 +84,7 @@ def choose(kernel: Kernel, nodes: dict[Element, Op | None], target: Target) -> T
                 candidates.append(bare._replace(lengths=tuple(length for length, _ in chosen)))
     cycles = functools.partial(_cycles, kernel, work)
     best = min(candidates, key=cycles)
-    if _points(best) == target.points and _goes_by_strips(kernel, best.vector_axis):
+    if _points(best) == target.points and goes_by_strips(kernel, best.vector_axis):
         # A value for each row stays in a register too, so a full tile would spill.
         return min((x for x in candidates if 3 * _points(x) <= 2 * target.points), key=cycles)
     return best
@@ -94,8 +94,8 @@ def _points(tiling: Tiling) -> int:
     return math.prod(len(tiling.parts(axis, n)) for axis, n in enumerate(tiling.lengths))
 
 
-def _goes_by_strips(kernel: Kernel, vector_axis: int | None) -> bool:
-    """Whether it is a product with few rows, which takes them all for one strip of columns."""
+def goes_by_strips(kernel: Kernel, vector_axis: int | None) -> bool:
+    """Recognise a product with few rows, which takes them all for one cached strip of columns."""
     shape = kernel.shape
     kept = [axis for axis in range(len(shape)) if axis not in kernel.reduced]
     reused = all(len(places.axes(place)) < len(shape) for _, place in kernel.loads)
@@ -104,7 +104,7 @@ def _goes_by_strips(kernel: Kernel, vector_axis: int | None) -> bool:
 
 
 def _live(kernel: Kernel, nodes: dict[Element, Op | None]) -> collections.Counter[frozenset[int]]:
-    """The most computed values that are needed at once, by the axes along which they change."""
+    """Count the most computed values that are live at once, by the axes along which they change."""
     own, peak = places.in_order(kernel.shape), collections.Counter[frozenset[int]]()
     computed = {x: places.axes(x[1]) for x, op in nodes.items() if isinstance(op, Map)}
     live = {(places.domain(op), own) for op in kernel.results}
@@ -116,7 +116,7 @@ def _live(kernel: Kernel, nodes: dict[Element, Op | None]) -> collections.Counte
 
 
 def _lengths(tiling: Tiling, axis: int, shape: Sequence[int], most: int) -> list[tuple[int, int]]:
-    """Lengths worth trying, each with its number of parts."""
+    """List the tile lengths worth trying along an axis, each with its number of parts."""
     size, unit = shape[axis], tiling.vector_width if axis == tiling.vector_axis else 1
     unit = tiling.parts(axis, min(size, unit))[0].width
     if axis < len(shape) - 3:
@@ -148,7 +148,7 @@ def _work(kernel: Kernel, nodes: dict[Element, Op | None], lanes: int) -> Iterat
 
 
 def _cycles(kernel: Kernel, work: collections.Counter[_Work], tiling: Tiling) -> float:
-    """For a core that does two loads, one store and two or three operations in a cycle."""
+    """Estimate cycles, for a core that does two loads, a store and 2.5 operations in each."""
     chain = sum(count for item, count in work.items() if item.kind == "compute")
     cuts = [
         [(length, size // length)] + [(size % length, 1)] * bool(size % length)

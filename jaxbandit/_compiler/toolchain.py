@@ -12,7 +12,7 @@ _compiling = threading.Lock()
 
 
 class Chip(NamedTuple):
-    """As LLVM names it."""
+    """A processor or GPU, as LLVM names it."""
 
     triple: str
     name: str
@@ -42,7 +42,7 @@ def object_code(text: str, chip: Chip, hot: bool) -> bytes:
 
 
 def load(code: bytes, imports: dict[str, int]) -> Loaded:
-    """The function `@run` of some object code, in this process."""
+    """Load object code into this process, and find its function `@run`."""
     with _compiling:
         for name, address in imports.items():
             llvm.add_symbol(name, address)
@@ -64,7 +64,7 @@ def _machine(chip: Chip, hot: bool) -> Any:
 
 @contextlib.contextmanager
 def _optimised(text: str, chip: Chip, hot: bool) -> Iterator[tuple[Any, Any]]:
-    """The loops are tiled and vectorised already, so LLVM only has to tidy up."""
+    """Parse and lightly optimise a module. Its loops are tiled and vectorised already."""
     with _compiling, llvm.parse_assembly(text, llvm.create_context()) as module:
         machine = _machine(chip, hot)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)

@@ -1,6 +1,7 @@
 """Reading, running and rewriting traced programs."""
 
 import operator
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -48,11 +49,16 @@ def contains(equation: JaxprEqn, test: Callable[[JaxprEqn], bool]) -> bool:
     return test(equation) or any(contains(one, test) for one in nested)
 
 
+def count_uses(jaxpr: Jaxpr) -> Counter[int]:
+    """Count how often a program reads each variable, by its `id`."""
+    read = [*jaxpr.outvars, *(variable for equation in jaxpr.eqns for variable in equation.invars)]
+    return Counter(map(id, read))
+
+
 def arguments_used(jaxpr: Jaxpr) -> list[bool]:
     """Tell, for each of a program's arguments, whether anything reads it."""
-    read = [*jaxpr.outvars, *(variable for equation in jaxpr.eqns for variable in equation.invars)]
-    identities = {id(variable) for variable in read}
-    return [id(variable) in identities for variable in jaxpr.invars]
+    uses = count_uses(jaxpr)
+    return [id(variable) in uses for variable in jaxpr.invars]
 
 
 def apply_equation(equation: JaxprEqn, *operands: Any, **changes: Any) -> list[Array]:

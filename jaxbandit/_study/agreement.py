@@ -25,14 +25,14 @@ WATCHED = {"trace": True, "record": {"scores": _scores}, "progress": False}
 
 
 class Agreement(NamedTuple):
-    """As shares of the runs, in the worst cell."""
+    """The shares of the runs that differ, in the worst cell."""
 
     parted: float  # in some round, they played different arms
     unexplained: float  # their numbers differed before that, or the two arms' scores were not tied
 
 
 def compare(first: xr.Dataset, second: xr.Dataset, tolerance: float) -> Agreement:
-    """`tolerance` is relative to the largest size that a variable has in a run."""
+    """Compare two watched studies, with `tolerance` relative to a variable's size in a run."""
     arm = index_dim("scores")
 
     def differ(x: xr.DataArray, y: xr.DataArray, like: xr.DataArray) -> xr.DataArray:

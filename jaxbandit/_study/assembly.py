@@ -17,7 +17,7 @@ Dating = Callable[[int, dict[str, int]], dict[str, int]]
 
 
 class Assembly:
-    """What no block has filled stays NaN."""
+    """A result that is being filled with blocks. What none has filled stays NaN."""
 
     def __init__(self, frame: xr.Dataset) -> None:
         self._frame = frame
@@ -44,7 +44,7 @@ class Assembly:
         return np.unique(self._seeds // self._block_size).tolist()
 
     def columns(self, number: int) -> slice:
-        """Where a block's seeds lie in the result."""
+        """Find where a block's seeds lie in the result."""
         return slice(
             *np.searchsorted(self._seeds, np.array([number, number + 1]) * self._block_size)
         )
@@ -52,7 +52,7 @@ class Assembly:
     def add(
         self, position: Position, number: int, block: Block, dated: Dating | None = None
     ) -> None:
-        """Raises if any of the study's seeds met an error, so that none is ever averaged in."""
+        """Copy a block in, or raise if any of the study's seeds met an error."""
         columns = self.columns(number)
         # A block holds either all of its seeds, or just those of the study.
         unwanted = len(block.delays) > columns.stop - columns.start

@@ -10,6 +10,7 @@ from jax import Array, lax
 from .._backends.tracing import SEED, trace
 from .._core.component import as_arrays
 from .._core.protocols import Delay, Environment, Outcome
+from .._core.retracing import tracing_scope
 from .._engine import calls, streams
 from .._jaxtools.jaxprs import arguments_used
 from .._numerics.draws import seed_key
@@ -20,7 +21,7 @@ _FIRST_SEED = 2**31  # beyond any study's, so that a policy learns nothing of it
 
 
 def sample_delays(law: Delay, env: Environment, horizon: int) -> tuple[float, float]:
-    """Estimates of the mean delay and of the expected total, Σ min(D_t, T - t)."""
+    """Estimate the mean delay and the expected total, Σ min(D_t, T - t)."""
 
     def totals(law: Delay, env: Environment, seed: Array, outcome: Outcome) -> Sum:
         key = seed_key(seed)
@@ -46,14 +47,16 @@ def sample_delays(law: Delay, env: Environment, horizon: int) -> tuple[float, fl
     if env.adaptive:
         world = streams.open_env(env, jax.random.key(0), horizon)
         outcome = outcome._replace(context=streams.spec_of(env, world, horizon).context)
-    traced = trace(totals, law, env, SEED, calls.shapes_of(outcome))
+    seeds = _FIRST_SEED + np.arange(min(max(_DRAWS // horizon, 1), 2**16), dtype=np.uint32)
+    with tracing_scope(object()):  # the law may read a global that has changed
+        traced = trace(totals, law, env, SEED, calls.shapes_of(outcome))
+        sample = jax.jit(jax.vmap(totals, (None, None, 0, None))).trace(law, env, seeds, outcome)
     if any(arguments_used(traced.program.jaxpr)[-len(jax.tree.leaves(outcome)) :]):
         raise ValueError(
             f"{type(law).__name__} depends on the arm or the reward, or on an adaptive adversary, "
             "so its mean and total are not known in advance; "
             "give the policy a number, or let it tune itself"
         )
-    seeds = _FIRST_SEED + np.arange(min(max(_DRAWS // horizon, 1), 2**16), dtype=np.uint32)
-    sums = jax.jit(jax.vmap(totals, (None, None, 0, None)))(law, env, seeds, outcome)
+    sums = sample.lower().compile()(law, env, seeds, outcome)
     finite, cut, never = np.sum(np.asarray(sums, np.float64), axis=0).mean(axis=0)
     return (np.inf if never else float(finite) / horizon), float(cut)

@@ -22,7 +22,7 @@ Found = dict[tuple[int, ...], list[Edge]]
 
 
 def find(tried: np.ndarray, best: np.ndarray) -> Found:
-    """The edges in each cell. Both arrays are `[candidates, *cells]`."""
+    """Find each cell's winning settings that lie at an edge. Arrays are `[candidates, *cells]`."""
     return {
         place: list(_edges(tried[:, *place], best[:, *place]))
         for place in np.ndindex(tried.shape[1:])
@@ -64,7 +64,7 @@ def _rebuilt(component: Any, name: str, value: Any) -> Any:
 
 
 def warn(family: str, found: Found, cells: int) -> None:
-    """Once for each setting and side, however many cells it touches."""
+    """Warn once for each setting and side, however many cells it touches."""
     values = collections.defaultdict(list)
     for edges in found.values():
         for name, side, value in edges:

@@ -30,7 +30,7 @@ class Identity:
     variables: list[str]  # those of each checkpoint
     random_stream: int
     env_program: str | None = None
-    problem: dict[str, str] | None = None  # from `problem_digests`
+    problem: dict[str, str] | None = None  # digests of the code that any policy would meet
     back_end: str | None = None
     compiler: str | None = None
     vectors: dict[str, int] = dataclasses.field(default_factory=dict)  # their lengths

@@ -53,10 +53,10 @@ class Cell:
         return self._sample[1]
 
     def _trusts(self, member: str) -> bool:
-        """Whether each law states its `mean` or `largest` no earlier than it defines its draw."""
+        """Tell whether every nested law's `mean` or `largest` still describes its draws."""
         laws = (part for part in parts(self._law) if isinstance(part, Delay))
         claims = (law for law in laws if getattr(law, member, math.inf) != math.inf)
-        return all(_states(type(law), member) for law in claims)
+        return all(_is_declared_with_draw(type(law), member) for law in claims)
 
     @property
     def _law(self) -> Delay:
@@ -69,8 +69,8 @@ class Cell:
         return sample_delays(self._law, self.env, self.horizon)
 
 
-def _states(law: type, member: str) -> bool:
-    """Whether a `member` was given by the class that draws, or by a subclass of it."""
+def _is_declared_with_draw(law: type, member: str) -> bool:
+    """Tell whether `member` was given by the class that draws, or by a subclass of it."""
     for kind in law.__mro__:
         if member in vars(kind) or member in inspect.get_annotations(kind):
             return True
@@ -111,9 +111,9 @@ class Grid:
             )
 
     def resolve(self) -> list[Resolved]:
-        """Also completes the labels of the environments and delays."""
+        """Build every cell's components, and complete the labels of environments and delays."""
         horizons = {(h,): Cell(horizon) for h, horizon in enumerate(self.horizons)}
-        cells = self._with("delay", self._with("env", horizons))
+        cells = self._cross("delay", self._cross("env", horizons))
         return [
             Resolved(
                 (p, e, d, h), _resolve("policy", entry, cell), cell.env, cell.delay, cell.horizon
@@ -122,8 +122,8 @@ class Grid:
             for p, entry in enumerate(self.entries["policy"])
         ]
 
-    def _with(self, dim: str, cells: dict[Any, Cell]) -> dict[Any, Cell]:
-        """Each of `cells` with each entry of `dim`."""
+    def _cross(self, dim: str, cells: dict[Any, Cell]) -> dict[Any, Cell]:
+        """Cross `cells` with the entries of one more dimension."""
         found = [
             {place: _resolve(dim, entry, cell) for place, cell in cells.items()}
             for entry in self.entries[dim]
@@ -146,7 +146,7 @@ def _horizons(given: Any) -> list[int]:
 
 
 def entries(what: str, given: Any) -> list[Named]:
-    """One entry, a list of them, or a dict of labels to them, as a list."""
+    """Normalise one entry, a list of them or a dict of labels to them, to a list."""
     if isinstance(given, Mapping):
         found = [Named(str(label), entry) for label, entry in given.items()]
     else:

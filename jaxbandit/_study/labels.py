@@ -10,7 +10,7 @@ from .._core.component import Component, brief, settings
 
 
 def flat_settings(component: Any, prefix: str = "") -> dict[str, Any]:
-    """Settings by dotted name. A nested component gives its kind, then its own settings."""
+    """List settings by dotted name. A nested component gives its kind, then its own settings."""
     flat: dict[str, Any] = {}
     for name, value in settings(component).items():
         if isinstance(value, Component):
@@ -27,7 +27,7 @@ class _Kind(str):
 
 
 def stored_settings(component: Any) -> dict[str, Any]:
-    """Settings as JSON can hold them. An array is named by its shape and a hash."""
+    """Convert settings to what JSON can hold. An array is named by its shape and a hash."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, float):
@@ -72,7 +72,7 @@ def _differing(entries: list[Described]) -> list[str]:
 
 
 def complete_labels(given: list[str | None], entries: list[Described]) -> list[str]:
-    """A missing label is the entry's kind, with whichever settings tell it from others of it."""
+    """Fill in missing labels: an entry's kind, with the settings that tell it from its like."""
     by_kind = collections.defaultdict(list)
     for entry in entries:
         by_kind[entry.kind].append(entry)
@@ -90,14 +90,14 @@ def complete_labels(given: list[str | None], entries: list[Described]) -> list[s
 
 
 def as_number(value: Any) -> float:
-    """NaN for a setting that is not one number."""
+    """Convert a setting to a float; NaN if it is not one number."""
     return (
         float(value) if isinstance(value, int | float) and not isinstance(value, bool) else np.nan
     )
 
 
 def swept_numbers(entries: list[Described]) -> dict[str, list[float]]:
-    """Each number that differs between entries, with NaN for an entry that lacks it."""
+    """Collect each number that differs between entries, with NaN for an entry that lacks it."""
     columns = {
         name: [as_number(entry.settings.get(name)) for entry in entries]
         for name in _differing(entries)

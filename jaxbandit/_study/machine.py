@@ -18,7 +18,7 @@ def cores() -> int:
 
 
 def host_memory() -> int:
-    """In bytes. Dask's `memory_limit` misses both a job's nested cgroup and `ulimit -d` or `-v`."""
+    """Find the bytes allowed. Dask's `memory_limit` misses nested cgroups and `ulimit`."""
     return min([psutil.virtual_memory().total, *_cgroup_limits(), *_room_under_rlimits()])
 
 
@@ -35,7 +35,7 @@ def _cgroup_limits() -> Iterator[int]:
 
 
 def _room_under_rlimits() -> Iterator[int]:
-    """These also count what JAX's threads and libraries reserve, which is often most of them."""
+    """Yield what `ulimit` leaves, after the large share that JAX and its threads reserve."""
     if sys.platform == "linux":
         process = psutil.Process()
         used = process.memory_info()

@@ -33,7 +33,7 @@ class Placement(NamedTuple):
 
     @property
     def is_vmapped(self) -> bool:
-        """If so, a block is compiled and rounded as a whole."""
+        """Whether a block is compiled and rounded as a whole."""
         return self.backend == "jax" and not self.serial
 
 
@@ -44,7 +44,7 @@ def place(
     platform: str,
     failures: Mapping[str, str],
 ) -> Placement:
-    """`failures` has the compiler's error for each program on which it has failed."""
+    """Choose a cell's back end. `failures` has the compiler's error for each failed program."""
     on_cpu, reason = platform == "cpu", None
     if wanted == "native" or (wanted == "auto" and on_cpu):
         failure = failures.get(summary.env_program) or failures.get(summary.program)
@@ -77,9 +77,7 @@ def block_size(
     room: Room,
     stored: bool = False,
 ) -> int:
-    """For cells with their horizons. On a CPU it ignores the number of seeds, so that adding some
-    changes no earlier result.
-    """
+    """Choose the seeds in a block. A CPU ignores their number, so that more change no result."""
     if room.platform == "cpu":
         wanted = min(_cpu_block_size(*cell) for cell in cells)
         if not all(placement.serial for _, placement, _ in cells):
@@ -91,7 +89,7 @@ def block_size(
 
 
 def _gpu_block_size(seeds: int, most: int) -> int:
-    """Equal blocks for each card, rounded up to whole warps and otherwise by at most an eighth."""
+    """Share seeds equally between cards, rounding up to warps or by at most an eighth."""
     per_card = seeds / len(sizing.devices())
     exact = per_card / math.ceil(per_card / most)
     step = max(power_of_two(exact) // 16, WARP)  # so that near counts share a compiled program
@@ -112,7 +110,7 @@ def _cpu_block_size(summary: TraceSummary, placement: Placement, horizon: int) -
 
 
 def pack_size(alike: int, block: int, per_seed: int, room: Room) -> int:
-    """How many cells share one program call: enough to fill a GPU, and one on a CPU.
+    """Choose how many cells share one call: enough to fill a GPU, and one on a CPU.
 
     The last pack is filled with repeats. They add at most a ninth, which makes a quarter together
     with the padding of blocks.

@@ -14,7 +14,7 @@ import cloudpickle
 
 from .._backends.fingerprint import fingerprint
 from .._backends.tracing import under
-from . import sizing
+from . import machine, sizing
 from .blocks import Block, Runner, Task
 from .plan import Plan
 
@@ -28,7 +28,7 @@ _THIS_PROCESS = uuid.uuid4().hex
 
 
 def cut_tasks(plan: Plan, missing: dict[int, list[int]]) -> list[Task]:
-    """`missing` lists, for each block, the cells that still need it."""
+    """Group work into tasks. `missing` lists, for each block, the cells that still need it."""
     cells, tasks = plan.cells, []
     # With few blocks, share fewer draws so that every core has work.
     per_worker = -(-sum(map(len, missing.values())) // local_workers())
@@ -44,7 +44,7 @@ def cut_tasks(plan: Plan, missing: dict[int, list[int]]) -> list[Task]:
 
 
 def _has_streams(plan: Plan) -> bool:
-    """A GPU's native kernels each draw for themselves, so every pack can be a task of its own."""
+    """Tell whether packs run side by side on a GPU, as native kernels that draw for themselves."""
     return plan.room.platform != "cpu" and plan.cells[0].placement.backend == "native"
 
 
@@ -66,13 +66,13 @@ def _cut(items: list[Any], size: int) -> list[list[Any]]:
 
 def local_workers() -> int:
     devices = sizing.devices()
-    return max(len(devices), sizing.cores()) if devices[0].platform == "cpu" else len(devices)
+    return max(len(devices), machine.cores()) if devices[0].platform == "cpu" else len(devices)
 
 
 def _completed(
     submit: Callable[[Task], futures.Future[Any]], tasks: list[Task], window: int
 ) -> Iterator[tuple[Task, Any]]:
-    """Results as they come, with at most `window` under way so that memory stays flat."""
+    """Yield results as they come, with at most `window` under way so that memory stays flat."""
     waiting, running = iter(tasks), dict[futures.Future[Any], Task]()
     done: queue.SimpleQueue[futures.Future[Any]] = queue.SimpleQueue()
     try:
@@ -93,7 +93,7 @@ def _completed(
 
 
 def run_locally(plan: Plan, tasks: list[Task], progress: Progress) -> Finished:
-    """A thread per core, GPU or CUDA stream. Compiled calls release the interpreter lock."""
+    """Run tasks on a thread per core, GPU or CUDA stream. Compiled calls release the GIL."""
     runner, workers, stopping = Runner(plan), local_workers(), threading.Event()
     if _has_streams(plan):
         workers *= max(1, min(_MAX_STREAMS, _packs_that_fit(plan, range(len(plan.cells)))))
@@ -122,7 +122,7 @@ def run_locally(plan: Plan, tasks: list[Task], progress: Progress) -> Finished:
 
 
 def run_remotely(plan: Plan, tasks: list[Task], progress: Progress, executor: Any) -> Finished:
-    """The plan, with its data sets and users' classes, travels to each worker once."""
+    """Run tasks on an executor. The plan, with its data and classes, goes to each worker once."""
     token, payload = uuid.uuid4().hex, cloudpickle.dumps(plan)
     send = _through_executor if isinstance(executor, futures.Executor) else _through_dask
     for task, blocks in send(executor, tasks, token, payload):
@@ -160,7 +160,7 @@ def _through_dask(client: Any, tasks: list[Task], token: str, payload: bytes) ->
 def _through_executor(
     executor: futures.Executor, tasks: list[Task], token: str, payload: bytes
 ) -> Finished:
-    """An executor cannot address its workers, so one that lacks the plan says so and is sent it.
+    """Submit tasks to workers that cannot be addressed. One that lacks the plan asks for it.
 
     Workers give their names, because one that is handed many tasks at once refuses them all.
     """
@@ -169,7 +169,7 @@ def _through_executor(
 
     def submit(task: Task) -> futures.Future[Any]:
         attached = payload if lacking and lacking.pop() else None
-        return executor.submit(_work_or_name, token, attached, tuple(task))
+        return executor.submit(_work, token, attached, tuple(task))
 
     while tasks:
         batch, tasks = tasks[:_REMOTE_IN_FLIGHT], tasks[_REMOTE_IN_FLIGHT:]
@@ -181,21 +181,17 @@ def _through_executor(
                 yield task, answer
 
 
-def _work_or_name(token: str, payload: bytes | None, task: Any) -> dict[int, Block] | str:
-    blocks = _work(token, payload, task)
-    return _THIS_PROCESS if blocks is None else blocks
-
-
 _runners: dict[str, Runner] = {}  # on a worker: its latest studies
 _loading = threading.Lock()
 _turn = itertools.count()
 
 
-def _work(token: str, payload: bytes | None, task: Any) -> dict[int, Block] | None:
+def _work(token: str, payload: bytes | None, task: Any) -> dict[int, Block] | str:
+    """Run a task on a worker, or return the worker's name if it lacks the plan."""
     with _loading:
         if token not in _runners:
             if payload is None:
-                return None
+                return _THIS_PROCESS
             for old in list(_runners)[:-1]:
                 del _runners[old]
             _runners[token] = Runner(_verified(cloudpickle.loads(payload)))
@@ -205,7 +201,7 @@ def _work(token: str, payload: bytes | None, task: Any) -> dict[int, Block] | No
 
 
 def _verified(plan: Plan) -> Plan:
-    """A worker imports modules by name, and its copies may be stale."""
+    """Check that a worker traces the plan's programs, since its modules may be stale."""
     with under(plan.settings):
         for cell in plan.cells:
             if plan.traces.summary(cell.setup, cell.horizon)[0][:2] != cell.summary[:2] or (

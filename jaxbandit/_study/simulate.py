@@ -106,7 +106,7 @@ def simulate(
 
 @contextlib.contextmanager
 def _collecting_rarely() -> Iterator[None]:
-    """Compiling makes so many objects that collecting them would take a tenth of a first call."""
+    """Raise the garbage collector's threshold, or it would take a tenth of a first call."""
     usual = gc.get_threshold()
     if not 0 < usual[0] < _OBJECTS_PER_COLLECTION:  # the user's own choice, or another thread's
         yield

@@ -11,7 +11,7 @@ from .._core.protocols import Delay, Policy
 from .._engine.calls import follow_up
 from .._engine.pending import Capacity, power_of_two
 from ..delays import FIFO
-from . import machine
+from .machine import cores, host_memory
 
 _CPU_BLOCK_MEMORY = 2**31
 _SMALL_CARD = 2**33
@@ -29,12 +29,8 @@ def devices() -> list[Any]:
     return jax.local_devices(backend=chosen) if isinstance(chosen, str) else [chosen]
 
 
-def cores() -> int:
-    return machine.cores()
-
-
 class Room(NamedTuple):
-    """In bytes."""
+    """The memory that a study may use on a device, in bytes."""
 
     platform: str
     limit: float  # beyond which work is refused
@@ -43,8 +39,8 @@ class Room(NamedTuple):
 
 
 def host_room() -> Room:
-    """A block's share is the same on most machines, so that shards agree."""
-    limit = machine.host_memory() // 2
+    """Find the host's room. A block's share is the same on most machines, so that shards agree."""
+    limit = host_memory() // 2
     return Room("cpu", limit, min(_CPU_BLOCK_MEMORY, limit // cores()), "half of the cpu memory")
 
 
@@ -63,7 +59,7 @@ def room(device: Any, backend: str) -> Room:
 
 
 def _pool_fraction() -> float:
-    """The share of a card that JAX takes."""
+    """Read the share of a card that JAX takes."""
     given = os.getenv("XLA_CLIENT_MEM_FRACTION") or os.getenv("XLA_PYTHON_CLIENT_MEM_FRACTION")
     return float(given or 0.75)
 
@@ -77,13 +73,13 @@ def require_fit(needed: float, room: Room, what: str, remedy: str) -> None:
 
 
 def usual_capacity(policy: Policy, horizon: int) -> Capacity:
-    """A follow-up sorts the whole pool, so it starts with a small one."""
+    """Size the default buffers. A follow-up sorts the whole pool, so it gets a small one."""
     tickets = _LEAST.tickets if follow_up(policy) is None else min(_LEAST.tickets, 128)
     return _limited(tickets, _LEAST.span, horizon)
 
 
 def first_capacity(policy: Policy, law: Delay, horizon: int) -> Capacity:
-    """A guess from the law's means. A wrong one is caught, and the block rerun."""
+    """Guess buffer sizes from the law's means. A wrong guess is caught, and the block rerun."""
     laws = [part for part in parts(law) if isinstance(part, Delay)]
     means = [getattr(part, "mean", None) for part in laws]
     mean = max((m for m in means if isinstance(m, float) and math.isfinite(m)), default=0.0)
@@ -111,7 +107,7 @@ def _limited(tickets: float, span: float, horizon: int) -> Capacity:
 
 
 def log_rows(checkpoints: int, platform: str = "cpu") -> int:
-    """Rounded up, so that other checkpoints seldom mean another program.
+    """Round a log's length up, so that other checkpoints seldom mean another program.
 
     A GPU's log is kept short, since every row of it is copied to the host.
     """

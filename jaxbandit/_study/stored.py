@@ -133,7 +133,7 @@ def _join_policies(studies: list[Part]) -> xr.Dataset:
             owners[label] = name
 
     for study in studies:
-        _doubt_untraced(study)
+        _check_untraced(study)
 
     parts = [_without_swept_numbers(study.data) for study in studies]
     if any(choices.COORDINATE in part.coords for part in parts):
@@ -227,7 +227,7 @@ def _settings_differ(first: Settings, other: Settings) -> Iterator[str]:
                 yield f"in {dim} {name} ({one.get(name)} against {two.get(name)})"
 
 
-def _doubt_untraced(study: Part) -> None:
+def _check_untraced(study: Part) -> None:
     """Warn of a part from a release that stored no traces, or refuse one that hides settings."""
     untraced = [x for x in stored_cells(study.data).values() if x.identity.problem is None]
     cause = f"{study.name} is from an earlier release, which stored too little to compare"

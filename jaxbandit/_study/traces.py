@@ -7,7 +7,7 @@ import jax
 
 from .._backends import cache
 from .._backends.interface import Stage
-from .._backends.problem import problem_digests
+from .._backends.problem import record_digests, world_digests
 from .._backends.program import EnvProgram, RunProgram
 from .._backends.tracing import abstract
 from .._backends.workload import Workload, size_of, workload
@@ -70,22 +70,26 @@ class Traces:
         run = self.run(setup, horizon, capacity, sizing.USUAL_ROWS)
         stages = [*env.stages, *run.stages]
 
-        def summarise(setup: Setup, *_: Any) -> TraceSummary:
+        def world(source: Any, law: Any, metrics: Any, horizon: int) -> dict[str, str]:
+            return world_digests(source, law, metrics, env, horizon)
+
+        def summarise(shapes: Setup, *_: Any) -> TraceSummary:
             state, pending = run.run, run.run.pending
-            each_round = workload(stage for stage in stages if stage.hot)
+            each_round = _workload([stage for stage in stages if stage.hot])
             return TraceSummary(
                 program=run.digest,
                 env_program=env.digest,
-                problem=problem_digests(setup, env, horizon),
+                problem=self._once(world, setup[1:], horizon)
+                | record_digests(shapes, env, horizon),
                 state=size_of((state.policy, state.delay, state.tally, env.stream)),
                 ticket=size_of(pending.per_slot) // len(pending.slots.links),
                 drawn=size_of(env.drawn or env.round),
-                lengths=setup.metrics.lengths(state.tally),
+                lengths=shapes.metrics.lengths(state.tally),
                 finals={name: x.size * x.ndim for name, x in run.outcome.finals.items()},
                 has_regret=env.round.means is not None,
                 calls_back=any(stage.program.effects for stage in stages),
                 workload=each_round,
-                temporary=max(each_round.touched, workload(env.stages[:1]).touched),
+                temporary=max(each_round.touched, _workload(env.stages[:1]).touched),
             )
 
         return self._once(summarise, (setup,), horizon, capacity), stages
@@ -100,16 +104,23 @@ class Traces:
             with tracing_scope(scope):
                 built = build(*shapes, *sizes)
             count_traced(_size(built))
+            return built
+
+        def for_any_study() -> Traced:
+            built = traced(self._built_in)
             built_in_version()  # it ends the version, if a patch has come since the study began
             return built
 
         def for_this_study() -> Traced:
             if not is_built_in(structure):
                 return traced(self._scope)
-            lasting = key, self._settings, self._built_in
-            return cache.MEMORY.get(lasting, lambda: traced(self._built_in), _size)
+            return cache.MEMORY.get((key, self._settings, self._built_in), for_any_study, _size)
 
         return self._own.get(key, for_this_study)
+
+
+def _workload(stages: list[Stage]) -> Workload:
+    return cache.MEMORY.get((workload, *(x.digest for x in stages)), lambda: workload(stages))
 
 
 def _size(traced: Any) -> int:

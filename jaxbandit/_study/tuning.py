@@ -81,7 +81,7 @@ def tune(
         raise TypeError(f"per_cell must be True or False, not {per_cell!r}")
     owners, candidates = _candidates(policy)
     listed = (candidates, entries("env", env), entries("delay", delay))
-    candidates, envs, delays = ([Named(name, _once(x)) for name, x, _ in one] for one in listed)
+    candidates, envs, delays = ([Named(name, _memoised(x)) for name, x, _ in one] for one in listed)
     grid = Grid([named.entry for named in candidates], envs, delays, horizon)
     maximize = _check_goal(metric, maximize, options, grid)
     checkpoint_rounds(options.get("checkpoints", 1), grid.horizons, False)  # fail before tuning
@@ -136,7 +136,7 @@ def _check_goal(metric: str, maximize: bool | None, options: dict[str, Any], gri
 
 
 def _candidates(policy: Any) -> tuple[list[str | None], list[Named]]:
-    """Each candidate's family, or None where its class decides, and the candidates."""
+    """List each candidate's family, or None where its class decides; and the candidates."""
     if not isinstance(policy, Mapping):
         listed = entries("policy", policy)
         return [None] * len(listed), listed
@@ -148,8 +148,8 @@ def _candidates(policy: Any) -> tuple[list[str | None], list[Named]]:
     return [family for family, _ in pairs], [named for _, named in pairs]
 
 
-def _once(entry: Any) -> Any:
-    """A function of the cell is asked once, so that both runs have the very same components."""
+def _memoised(entry: Any) -> Any:
+    """Memoise a function of the cell, so that both runs have the very same components."""
     if not callable(entry) or isinstance(entry, Component | type):
         return entry
     known: dict[Any, Any] = {}
@@ -166,7 +166,7 @@ def _once(entry: Any) -> Any:
 def _families(
     owners: list[str | None], candidates: list[Named], resolved: np.ndarray
 ) -> dict[str, dict[str, int]]:
-    """For each family, the labels of its candidates and their rows in `resolved`."""
+    """Map each family to the labels of its candidates and their rows in `resolved`."""
     described = [labels.Described(list(row.flat)) for row in resolved]
     rows = collections.defaultdict(list)
     for row, owner in enumerate(owners):
@@ -180,7 +180,7 @@ def _families(
 
 
 def _best(family: str, scores: xr.Dataset, maximize: bool, per_cell: bool) -> np.ndarray:
-    """`[candidates, envs, delays, horizons]`: which candidates have the best mean."""
+    """Mark the candidates with the best mean, as `[candidates, envs, delays, horizons]`."""
     loss = -scores["mean"].values if maximize else scores["mean"].values
     if not per_cell:
         loss = np.broadcast_to(loss.mean(axis=(1, 2, 3), keepdims=True), loss.shape)
@@ -206,7 +206,7 @@ def _records(
     metric: str,
     seeds: range,
 ) -> np.ndarray:
-    """`[envs, delays, horizons]`: what a result keeps of one family's tuning."""
+    """Describe one family's tuning for its result, as `[envs, delays, horizons]`."""
     records = np.empty(chosen.shape, object)
     means = {name: scores[name].values for name in choices.SCORES}
     for place, winner in np.ndenumerate(chosen):

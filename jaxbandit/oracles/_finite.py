@@ -15,7 +15,7 @@ from ._summary import SummaryOracle
 
 
 class FiniteOracle(SummaryOracle):
-    """Weights ∝ exp(-rate·Σ(f - y)²). The state is their logarithms."""
+    """Exponential weights, ∝ exp(-rate·Σ(f - y)²). The state is their logarithms."""
 
     functions: Functions
 

@@ -11,7 +11,7 @@ from jaxbandit import delays, envs, policies
 from jaxbandit._backends.native import cuda
 from jaxbandit._backends.native.backend import Native
 from jaxbandit._engine.metrics import Metrics
-from jaxbandit._study import blocks, placement, schedule, sizing
+from jaxbandit._study import blocks, machine, placement, schedule, sizing
 from jaxbandit._study.grid import Grid
 from jaxbandit._study.plan import make_plan
 
@@ -27,7 +27,7 @@ def card(monkeypatch):
     """Studies are planned for a GPU, and their native kernels go to the emulator."""
     monkeypatch.setattr(sizing, "room", lambda device, backend: ROOM)
     monkeypatch.setattr(sizing, "devices", lambda: jax.devices("cpu")[:1])
-    monkeypatch.setattr(sizing, "cores", lambda: 1)
+    monkeypatch.setattr(machine, "cores", lambda: 1)
     monkeypatch.setattr(blocks, "open_backend", lambda *_: Native(False, emulator.GPU))
 
 

@@ -13,7 +13,7 @@ def test_an_executor_of_unknown_size_is_sent_the_study_once_for_each_worker(monk
     def work(token, payload, task):
         if payload is not None:
             holding.add(schedule._THIS_PROCESS)
-        return {task[0]: "block"} if schedule._THIS_PROCESS in holding else None
+        return {task[0]: "block"} if schedule._THIS_PROCESS in holding else schedule._THIS_PROCESS
 
     class ThreeInTurn(futures.Executor):
         def submit(self, function, token, payload, task):

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from jaxbandit._study import machine, sizing
+from jaxbandit._study import machine
 
 from ..small import study
 
@@ -39,8 +39,3 @@ def test_a_block_beyond_a_resource_limit_is_refused(monkeypatch, kind):
     monkeypatch.setattr(psutil.Process, "memory_info", lambda _: SimpleNamespace(data=GIB, vms=GIB))
     with pytest.raises(ValueError, match=r"the limit is 1.0 GiB.*lower block_size"):
         study(block_size=2**18)
-
-
-def test_cores_follow_the_share_that_joblib_finds(monkeypatch):
-    monkeypatch.setattr("joblib.cpu_count", lambda: 77)
-    assert sizing.cores() == 77

@@ -21,7 +21,7 @@ REWRITES: dict[str, Callable[..., Any]] = {
 
 
 def rewritten(rewrite: Callable[..., Any], equation: JaxprEqn, parameters: dict[str, Any]) -> Any:
-    """The jaxpr that stands for an equation."""
+    """Trace the rewrite that stands for an equation."""
     name = equation.primitive.name
     avals: list[Any] = [variable.aval for variable in equation.invars]
     shapes = tuple(jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals)

@@ -33,9 +33,9 @@ def put(x: Array, index: Array, entry: Array, axis: int = 0) -> Array:
     return lax.dynamic_update_index_in_dim(x, entry, index, axis, allow_negative_indices=False)
 
 
-def _first(extreme: Callable[..., Array]) -> Callable[..., Array]:
+def _arg_extreme(extreme: Callable[..., Array]) -> Callable[..., Array]:
     def find(x: Array, *, axes: tuple[int], index_dtype: Any) -> Array:
-        """A NaN beats any number."""
+        """Find the first position of the extreme. A NaN beats any number."""
         wins = (x == lax.expand_dims(extreme(x, axes), axes)) | (x != x)
         positions = lax.broadcasted_iota(np.int32, x.shape, axes[0])
         return lax.reduce_min(jnp.where(wins, positions, x.shape[axes[0]]), axes).astype(
@@ -45,7 +45,7 @@ def _first(extreme: Callable[..., Array]) -> Callable[..., Array]:
     return find
 
 
-def _running(combine: Combine) -> Callable[..., Array]:
+def _cumulative(combine: Combine) -> Callable[..., Array]:
     def accumulate(x: Array, *, axis: int, reverse: bool) -> Array:
         length = x.shape[axis]
         if length < 2:
@@ -82,7 +82,7 @@ def _scattering(combine: Combine | None) -> Callable[..., Array]:
         update_jaxpr: Any = None,
         update_consts: Any = (),
     ) -> Array:
-        """One window after another, so that the last of several writes to a place wins."""
+        """Write one window after another, so that the last of several writes to a place wins."""
         if combine is None and update_jaxpr is not None:
             raise UnsupportedError("a function of its own")
         if not (x.size and updates.size):
@@ -115,7 +115,7 @@ def _scattering(combine: Combine | None) -> Callable[..., Array]:
 
 
 def _sorted_order(keys: Sequence[Array], axis: int) -> Array:
-    """Positions that sort integer keys stably, by a bitonic network. It never branches.
+    """Argsort integer keys stably, by a bitonic network, which never branches.
 
     In this form of the network every pair puts its smaller element first. So the length need be
     no power of two: a pair that reaches past the end is in order already.
@@ -149,7 +149,7 @@ def _reordered(x: Array, order: Array, axis: int) -> Array:
 
 
 def sort(*operands: Array, dimension: int, is_stable: bool, num_keys: int) -> list[Array]:
-    """The two zeros are equal, and NaN comes last."""
+    """Sort by the first `num_keys` operands. The two zeros are equal, and NaN comes last."""
 
     def key(x: Array) -> Array:
         floating = jnp.issubdtype(x.dtype, jnp.floating)
@@ -160,7 +160,7 @@ def sort(*operands: Array, dimension: int, is_stable: bool, num_keys: int) -> li
 
 
 def _highest(keys: Array, k: int, axis: int) -> Array:
-    """The positions of the k highest integer keys, by a search for each. Ties keep their order."""
+    """Find the positions of the k highest integer keys, one by one. Ties keep their order."""
     length, limits = keys.shape[axis], np.iinfo(keys.dtype)
     positions = lax.broadcasted_iota(np.int32, keys.shape, axis)
 
@@ -198,13 +198,13 @@ _COMBINERS: dict[str, Combine] = {
     "max": lax.max,
 }
 REWRITES: dict[str, Callable[..., Any]] = {
-    "argmax": _first(lax.reduce_max),
-    "argmin": _first(lax.reduce_min),
-    "cumsum": _running(lax.add),
-    "cumprod": _running(lax.mul),
-    "cummax": _running(lax.max),
-    "cummin": _running(lax.min),
-    "cumlogsumexp": _running(jnp.logaddexp),
+    "argmax": _arg_extreme(lax.reduce_max),
+    "argmin": _arg_extreme(lax.reduce_min),
+    "cumsum": _cumulative(lax.add),
+    "cumprod": _cumulative(lax.mul),
+    "cummax": _cumulative(lax.max),
+    "cummin": _cumulative(lax.min),
+    "cumlogsumexp": _cumulative(jnp.logaddexp),
     "scatter": _scattering(None),
     **{f"scatter-{name}": _scattering(combine) for name, combine in _COMBINERS.items()},
     "sort": sort,

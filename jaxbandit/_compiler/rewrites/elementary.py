@@ -23,7 +23,7 @@ _LN2 = {
 
 
 def upper_half(x: Array) -> Array:
-    """A float64 cut to 26 bits, so that the product of two is exact."""
+    """Cut a float64 to 26 bits, so that the product of two is exact."""
     return lax.bitcast_convert_type(bits(x) & -(1 << 27), x.dtype)
 
 
@@ -34,25 +34,25 @@ def _power_of_two(n: Array, dtype: Any) -> Array:
 
 
 def _scaled(x: Array, n: Array) -> Array:
-    """x·2ⁿ, in two steps, since 2ⁿ alone may overflow where the result does not."""
+    """Compute x·2ⁿ in two steps, since 2ⁿ alone may overflow where the result does not."""
     return x * _power_of_two(n >> 1, x.dtype) * _power_of_two(n - (n >> 1), x.dtype)
 
 
-def _near_zero(r: Array) -> Array:
-    """eʳ - 1, for |r| ≤ ½·ln 2."""
+def _expm1_near_zero(r: Array) -> Array:
+    """Compute eʳ - 1, for |r| ≤ ½·ln 2."""
     degree = 7 if r.dtype == np.float32 else 13
     return r + r * r * horner(r, [1 / math.factorial(k) for k in range(2, degree + 1)])
 
 
 def _split_exponent(x: Array, tail: Array | None = None) -> tuple[Array, Array]:
-    """n and p with exp(x + tail) = 2ⁿ·(1 + p)."""
+    """Find n and p with exp(x + tail) = 2ⁿ·(1 + p)."""
     (high, low), most = _LN2[x.dtype.itemsize], 0.9 * np.finfo(x.dtype).maxexp
     x = jnp.where(x > most, most, jnp.where(x < -most, -most, x))
     n = lax.round(x * math.log2(math.e), lax.RoundingMethod.TO_NEAREST_EVEN)
     r = x - n * high - n * low
     # Adding 1.5·2²³ leaves a small whole number in the last bits, with no conversion to guard.
     whole = bits(n.astype(np.float32) + 1.5 * 2**23) - 0x4B400000
-    return whole, _near_zero(r if tail is None else r + tail)
+    return whole, _expm1_near_zero(r if tail is None else r + tail)
 
 
 def exp(x: Array, tail: Array | None = None) -> Array:
@@ -63,7 +63,9 @@ def exp(x: Array, tail: Array | None = None) -> Array:
 def exp2(x: Array) -> Array:
     most = 1.25 * np.finfo(x.dtype).maxexp
     x = jnp.clip(x, -most, most)
-    return _scaled(1 + _near_zero((x - jnp.round(x)) * math.log(2)), jnp.round(x).astype(np.int32))
+    return _scaled(
+        1 + _expm1_near_zero((x - jnp.round(x)) * math.log(2)), jnp.round(x).astype(np.int32)
+    )
 
 
 def expm1(x: Array) -> Array:
@@ -73,7 +75,7 @@ def expm1(x: Array) -> Array:
 
 
 def _split_mantissa(x: Array) -> tuple[Array, Array]:
-    """A subnormal number has no exponent to read, so it is scaled up first."""
+    """Find n and f with x = 2ⁿ·(1 + f), for subnormal numbers too."""
     info = np.finfo(x.dtype)
     n, f = series.split_mantissa(jnp.where(x < info.tiny, x * 2.0**info.nmant, x))
     return jnp.where(x < info.tiny, n - info.nmant, n), f
@@ -148,7 +150,7 @@ def atanh(x: Array) -> Array:
 
 
 def _log_in_two_parts(x: Array) -> tuple[Array, Array]:
-    """ln x to some 60 bits, since a power multiplies its error by up to 700."""
+    """Compute ln x to some 60 bits, since a power multiplies its error by up to 700."""
     (high, low), (n, f) = _LN2[8], _split_mantissa(x)
     s = f / (2 + f)
     s_high, f_high = upper_half(s), upper_half(f)
@@ -180,21 +182,7 @@ def cbrt(x: Array) -> Array:
     return jnp.where((rough > 0) & (rough < np.inf), with_sign_of(root, x), x)
 
 
-_SAME_NAMES = (
-    exp,
-    exp2,
-    expm1,
-    log,
-    log2,
-    log1p,
-    logistic,
-    cbrt,
-    sinh,
-    cosh,
-    tanh,
-    asinh,
-    acosh,
-    atanh,
-)
-REWRITES: dict[str, Callable[..., Any]] = {function.__name__: function for function in _SAME_NAMES}
-REWRITES["pow"] = power
+_HYPERBOLIC = sinh, cosh, tanh, asinh, acosh, atanh
+REWRITES: dict[str, Callable[..., Any]] = {"pow": power} | {
+    x.__name__: x for x in (exp, exp2, expm1, log, log2, log1p, logistic, cbrt, *_HYPERBOLIC)
+}

@@ -33,7 +33,7 @@ _INFO = _Out((), integers=True)
 
 
 def _run(name: str, *arguments: Array | _Out | int | str) -> list[Array]:
-    """Every array among a routine's arguments, as it leaves them. Matrices lie by column there."""
+    """Call a routine, and return its array arguments as it leaves them. Matrices go by column."""
     given = {at: x for at, x in enumerate(arguments) if isinstance(x, Array)}
     arrays = given | {at: x for at, x in enumerate(arguments) if isinstance(x, _Out)}
     regions, size = {}, 0
@@ -57,7 +57,7 @@ def _run(name: str, *arguments: Array | _Out | int | str) -> list[Array]:
 
 
 def _as_integers(numbers: Array) -> Array:
-    """As many 32-bit integers, from the start of the same memory."""
+    """Read as many 32-bit integers as there are numbers, from the start of the same memory."""
     words = bits(numbers)
     if words.dtype == np.int64:
         words = jnp.stack([words, words >> 32], axis=1).ravel()[: len(words)]
@@ -80,15 +80,15 @@ def _unless_failed(sound: Array, results: Sequence[Array]) -> list[Array]:
     return [jnp.where(sound, x, np.nan) for x in results]
 
 
-def _tamed(a: Array) -> tuple[Array, Array]:
-    """An iteration may never end on a matrix that is not finite, so it is given zeros."""
+def _zero_unless_finite(a: Array) -> tuple[Array, Array]:
+    """Replace a matrix that is not finite with zeros, since an iteration may never end on it."""
     finite = jnp.isfinite(a).all()
     return jnp.where(finite, a, 0), finite
 
 
 @_for_each_matrix
 def eigh(a: Array, *, lower: bool, sort_eigenvalues: bool) -> list[Array]:
-    n, (a, finite) = len(a), _tamed(jnp.tril(a) if lower else jnp.triu(a))
+    n, (a, finite) = len(a), _zero_unless_finite(jnp.tril(a) if lower else jnp.triu(a))
     work, indices = 1 + 6 * n + 2 * n * n, 3 + 5 * n
     spaces = _Out((work,)), work, _Out((indices,)), indices
     vectors, values, *_, info = _run("syevd", "V", "UL"[lower], n, a, n, _Out((n,)), *spaces, _INFO)
@@ -103,7 +103,7 @@ def svd(a: Array, *, full_matrices: bool, compute_uv: bool, algorithm: Any = Non
     name = routines.get(getattr(algorithm, "name", "DEFAULT"))
     if name is None:
         raise UnsupportedError(f"algorithm={algorithm}")
-    (m, n), k, (a, finite) = a.shape, min(a.shape), _tamed(a)
+    (m, n), k, (a, finite) = a.shape, min(a.shape), _zero_unless_finite(a)
     job = "N" if not compute_uv else "A" if full_matrices else "S"
     u, vt = {"N": ((1, 1), (1, 1)), "A": ((m, m), (n, n)), "S": ((m, k), (k, n))}[job]
     # LAPACK picks its method by the room that it is given, so it is asked as jaxlib asks it.
@@ -175,14 +175,14 @@ def triangular_solve(
     conjugate_a: bool,
     unit_diagonal: bool,
 ) -> Array:
-    """The transposed problem, whose matrices lie by column already."""
+    """Solve the transposed problem, whose matrices lie by column already."""
     options = "LR"[left_side], "LU"[lower], "NT"[transpose_a], "NU"[unit_diagonal]
     (n, m), one = b.shape, jnp.ones((), a.dtype)
     return _run("trsm", *options, m, n, one, a.T, len(a), b.T, m)[-1].T
 
 
 def rewrite_for(equation: JaxprEqn) -> Callable[..., Any] | None:
-    """None where LAPACK has nothing to offer."""
+    """Find the LAPACK rewrite for an equation; None if there is none, or the matrix is small."""
     name = equation.primitive.name
     if name in REWRITES and name in linalg.REWRITES:
         first: Any = equation.invars[0].aval

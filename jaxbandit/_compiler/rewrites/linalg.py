@@ -62,7 +62,7 @@ def swapped(x: Array, i: Array, j: Array) -> Array:
 
 
 def _lu(a: Array) -> tuple[Array, Array, Array]:
-    """With partial pivoting. As in LAPACK, a pivot of zero leaves its column as it is."""
+    """Factorise with partial pivoting. As in LAPACK, a zero pivot leaves its column as it is."""
     rows, columns = (jnp.arange(size, dtype=np.int32) for size in a.shape)
 
     def eliminate(k: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:

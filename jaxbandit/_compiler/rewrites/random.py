@@ -51,7 +51,7 @@ def bits(keys: Array, *, bit_width: int, shape: tuple[int, ...], num_streams: in
 
 
 def counters(*, shape: tuple[int, ...]) -> tuple[Array, Array]:
-    """Each element's position in two words. No array here is long enough to need the first."""
+    """Number each element in two words. No array here is long enough to need the first."""
     low = jnp.zeros(shape, np.uint32)
     for axis in range(len(shape)):
         low += lax.broadcasted_iota(np.uint32, shape, axis) * np.uint32(
@@ -61,7 +61,7 @@ def counters(*, shape: tuple[int, ...]) -> tuple[Array, Array]:
 
 
 def _sampler(*names: str) -> Callable[..., Array]:
-    """JAX keeps these samplers private, and moves them between versions."""
+    """Find one of JAX's private samplers, which move between versions."""
     module = importlib.import_module(jax.random.gamma.__module__)
     for name in names:
         if hasattr(module, name):

@@ -13,20 +13,20 @@ from ..._jaxtools.series import bits, horner
 
 
 def with_sign_of(size: Array, x: Array) -> Array:
-    """For a `size` that is not negative."""
+    """Copy the sign of `x` to a `size` that is not negative."""
     sign = bits(x) & np.iinfo(bits(x).dtype).min
     return lax.bitcast_convert_type(bits(size) | sign, size.dtype)
 
 
 def ordinal(x: Array) -> Array:
-    """Integers in the total order of floats: -NaN, -inf, ..., -0, 0, ..., inf, NaN."""
+    """Map floats to integers in their total order: -NaN, -inf, ..., -0, 0, ..., inf, NaN."""
     if not jnp.issubdtype(x.dtype, jnp.floating):
         return x
     return jnp.where(bits(x) < 0, bits(x) ^ np.iinfo(bits(x).dtype).max, bits(x))
 
 
 def in_float64(function: Callable[..., Array]) -> Callable[..., Array]:
-    """For functions that are seldom hot: one version, which float32 only rounds."""
+    """Compute a function in float64 and round it, for those that are seldom hot."""
 
     @functools.wraps(function)
     def widened(*operands: Array) -> Array:
@@ -40,7 +40,7 @@ def sign(x: Array) -> Array:
 
 
 def integer_pow(x: Array, *, y: int) -> Array:
-    """By squaring, from the lowest bit of the exponent."""
+    """Raise to a whole power by squaring, from the lowest bit of the exponent."""
     factors = []
     for digit in reversed(f"{abs(y):b}"):
         factors += [x] * int(digit)
@@ -62,7 +62,7 @@ def nextafter(x: Array, toward: Array) -> Array:
 
 
 def rem(x: Array, y: Array) -> Array:
-    """By long division, which is exact. LLVM's own is not, on a GPU."""
+    """Take the remainder by long division, which is exact. LLVM's own is not, on a GPU."""
     if not jnp.issubdtype(x.dtype, jnp.floating):
         return lax.sub(x, lax.mul(lax.div(x, y), y))
     x, y = jnp.broadcast_arrays(x, y)

@@ -20,7 +20,7 @@ _SHIFT = 9  # Stirling's series is exact to rounding from about here
 
 @functools.cache
 def _fit(function: Callable[[np.ndarray], np.ndarray], degree: int) -> np.ndarray:
-    """The polynomial that meets a smooth function at Chebyshev's points in [-1, 1]."""
+    """Fit a Chebyshev series to a smooth function on [-1, 1]."""
     points = np.cos(np.pi * (np.arange(8 * degree) + 0.5) / (8 * degree))
     basis, values = np.polynomial.chebyshev.chebvander(points, degree), function(points)
     series = np.linalg.lstsq(basis, values)[0]
@@ -79,7 +79,7 @@ def _erf_inv_shape(widest: float) -> Callable[[np.ndarray], np.ndarray]:
 
 
 def erf_inv(x: Array) -> Array:
-    """erf⁻¹(x)/x is a smooth function of w = -ln(1 - x²), and grows as its root."""
+    """Invert erf by a series for erf⁻¹(x)/x, which is smooth in w = -ln(1 - x²) and grows as √w."""
     widest, degree = (4.5, 14) if x.dtype == np.float32 else (6.5, 46)
     root = jnp.sqrt(4 - log((1 - x) * (1 + x)))
     ratio = _clenshaw((root - 2) * (2 / (widest - 2)) - 1, _fit(_erf_inv_shape(widest), degree))
@@ -92,7 +92,7 @@ def _at_a_pole(x: Array) -> Array:
 
 @in_float64
 def lgamma(x: Array) -> Array:
-    """Stirling's series, after the recurrence has raised a small argument."""
+    """Compute ln|Γ| by Stirling's series, after the recurrence has raised a small argument."""
     size = abs(x)
     small = size < _SHIFT
     z = jnp.where(small, size + _SHIFT, size)

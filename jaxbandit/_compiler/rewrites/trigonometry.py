@@ -17,7 +17,7 @@ _WORDS, _WORD = 6, 2**32 - 1
 
 @functools.cache
 def _turns() -> np.ndarray:
-    """For each float64 exponent, the part of a turn that its last digit is worth, in 192 bits."""
+    """Tabulate the part of a turn that each float64 exponent's last digit is worth, in 192 bits."""
     precision = 1400
 
     def arc_cotangent(n: int) -> int:
@@ -31,7 +31,7 @@ def _turns() -> np.ndarray:
 
 
 def _quarter_turns(size: Array) -> tuple[Array, Array]:
-    """The nearest whole number of right angles, modulo 4, and the angle that is left.
+    """Reduce an angle to its nearest number of right angles, modulo 4, and what is left.
 
     The mantissa times its exponent's row is a fraction of a turn in fixed point, whose whole turns
     overflow harmlessly. That is Payne and Hanek's method.
@@ -56,7 +56,7 @@ def _quarter_turns(size: Array) -> tuple[Array, Array]:
 
 
 def _sine(quarters: Array, angle: Array) -> Array:
-    """Of `quarters` right angles and an `angle` of at most half of one."""
+    """Compute the sine of `quarters` right angles plus an `angle` of at most half of one."""
     square = angle * angle
     odd, even = ([(-1) ** k / math.factorial(2 * k + n) for k in range(1, 9)] for n in (1, 0))
     sine, cosine = angle + angle * square * horner(square, odd), 1 + square * horner(square, even)
