@@ -62,7 +62,7 @@ def _write_trials(result: Result, out: Path, plot_format: str) -> None:
     export.write_csv([trials.characteristics(result)], out / "characteristics.csv")
     table = trials.characteristics(result, level=None)
     cells = [dim for dim in CELL_DIMS if table[dim].nunique() > 1] or ["policy"]
-    brief = table[[*cells, "trials", "size", *ENDINGS]]
+    brief = table[[*cells, "trials", "size", *ENDINGS, *table.filter(["replaced"])]]
     print("how trials end" + " (unfinished study)" * (not result.complete))
     print(export.to_text(brief))
     with files.replacing(out / "characteristics.tex") as scratch:

@@ -66,6 +66,8 @@ def _lacking(policy: Any, method: str) -> ValueError:
 class Signals:
     """Hearing of a decision before its reward comes."""
 
+    _sums_signals = cast(Any, False)  # whether it takes their sum for the reward
+
     @default
     def observe_signal(
         self, state: State, decision: Decision, index: Array, value: Array, clock: Clock

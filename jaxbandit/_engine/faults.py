@@ -48,6 +48,10 @@ MISPLACED = (
     "load them into an agent made like the one that was saved"
 )
 BAD_SIGNAL = "a signal is not finite; check the data or the environment"
+BAD_SUM = (
+    "the signals do not add up to the reward, but Progressive maximises their sum; add a last "
+    "signal that holds the rest of the reward, or choose another policy"
+)
 BAD_INDEX = "a signal's index is negative, or not below the signals= that init was given"
 LATE_SIGNAL = "a signal was observed after its decision's reward; observe signals first"
 BAD_FOLLOW_UP = "the policy's follow_up must be a whole number of rounds from 0, or inf"
@@ -64,7 +68,7 @@ _WATCHED = (
     NO_ARM, BAD_ROUND, PAST_HORIZON, OVER_OBSERVED, NAN_SCORE,
     BAD_WEIGHTS, BAD_ACTION, BAD_REWARD, BAD_DELAY, BAD_COMPARATOR,
     NOT_MADE, REPEATED, ALTERED, UNBALANCED, BAD_HISTORY, BAD_PROPENSITY,
-    BAD_SIGNAL, BAD_INDEX, LATE_SIGNAL,
+    BAD_SIGNAL, BAD_INDEX, LATE_SIGNAL, BAD_SUM,
 )  # fmt: skip
 UNKNOWN_ROUND = -1
 

@@ -215,6 +215,9 @@ def act(setup: Setup, run: Run, current: Round | None, t: Array) -> tuple[Run, P
     if run.signals and signals is not None and calls.takes_signals(policy):
         values = jnp.append(signals[arm], reward)
         flags[faults.BAD_SIGNAL] = ~jnp.all(jnp.isfinite(values))
+        if policy._sums_signals:
+            missing = abs(jnp.sum(signals[arm]) - reward)
+            flags[faults.BAD_SUM] = missing > 1e-3 * jnp.sum(abs(values))
     else:
         values, delays = reward, delay
     flags[faults.BAD_DELAY] = calls.not_whole_rounds(delays)

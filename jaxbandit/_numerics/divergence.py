@@ -1,5 +1,7 @@
 """The Kullback-Leibler divergence between Bernoulli laws, and its confidence bounds."""
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -14,11 +16,16 @@ def kl(p: Array, q: Array) -> Array:
 
 
 def confidence_bound(means: Array, counts: Array, level: Array, towards: Array | float) -> Array:
-    """The q furthest `towards` 0 or 1 with counts·kl(means, q) ≤ level, by bisection."""
+    """The q furthest `towards` 0 or 1 with counts·kl(means, q) ≤ level."""
+    return bisect(lambda q: counts * kl(means, q) <= level, means, jnp.full_like(means, towards))[1]
+
+
+def bisect(holds: Callable[[Array], Array], inside: Array, outside: Array) -> tuple[Array, Array]:
+    """Narrow two ends to a millionth of their distance, around where `holds` stops being true."""
 
     def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = (ends[0] + ends[1]) / 2
-        inside = counts * kl(means, middle) <= level
-        return jnp.where(inside, middle, ends[0]), jnp.where(inside, ends[1], middle)
+        within = holds(middle)
+        return jnp.where(within, middle, ends[0]), jnp.where(within, ends[1], middle)
 
-    return lax.fori_loop(0, 20, halve, (means, jnp.full_like(means, towards)))[1]
+    return lax.fori_loop(0, 20, halve, (inside, outside))

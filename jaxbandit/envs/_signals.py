@@ -1,7 +1,7 @@
 """Environments whose rewards are paid in parts, each of which is a signal."""
 
 from dataclasses import field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -43,6 +43,11 @@ class Spread(Wrapper):
         return drawn[0], drawn[1], drawn[2], signals
 
 
+class Padded(NamedTuple):
+    rows: Any  # [arms, most rows, M], with zeros after an arm's own
+    counts: Any  # [arms]
+
+
 class Traces(Environment):
     """Context-free arms that resample measured traces, such as a user's activity on each day.
 
@@ -50,27 +55,49 @@ class Traces(Environment):
     reward. An arm's mean is that of its rows' sums.
 
     Args:
-        traces: `[arms, rows, M]`.
+        traces: `[arms, rows, M]`, or a list with `[rows, M]` for each arm, whose numbers of rows
+            may differ.
     """
 
     traces: Any
     _sums: Any = field(default=None, init=False)  # [arms, rows]
     _means: Any = field(default=None, init=False)
 
+    def __post_init__(self) -> None:
+        if type(self.traces) in (list, tuple) and {np.ndim(arm) for arm in self.traces} == {2}:
+            counts, lengths = np.array([np.shape(arm) for arm in self.traces]).T
+            if np.ptp(lengths) or not counts.all():
+                raise checks.fail(self, "each arm needs a row, and every row the same length")
+            if np.ptp(counts):
+                rows = [np.pad(x, [(0, max(counts) - len(x)), (0, 0)]) for x in self.traces]
+                self._set("traces", Padded(np.stack(rows), counts))
+        super().__post_init__()
+
     def validate(self) -> None:
-        checks.array(self, "traces", "arms", "rows", "signals")
-        dtype = float if checks.is_traced(self.traces) else np.float64
-        self._set("_sums", self.traces.sum(axis=2, dtype=dtype))
-        self._set("_means", self._sums.mean(axis=1))
+        rows, counts = self._padded
+        if counts is None:
+            checks.array(self, "traces", "arms", "rows", "signals")
+        elif not checks.is_traced(rows) and not np.isfinite(rows).all():
+            raise checks.fail(self, "traces must be finite")
+        self._set("_sums", rows.sum(axis=2, dtype=float if checks.is_traced(rows) else np.float64))
+        self._set("_means", self._sums.sum(axis=1) / (rows.shape[1] if counts is None else counts))
+
+    @property
+    def _padded(self) -> Padded:
+        return self.traces if isinstance(self.traces, Padded) else Padded(self.traces, None)
 
     @property
     def reward_range(self) -> tuple[float, float]:
         # As a run rounds them, so that ten shares of 0.1 do not exceed 1.
-        sums = np.asarray(self._sums, jnp.result_type(float))
+        sums, counts = np.asarray(self._sums, jnp.result_type(float)), self._padded.counts
+        if counts is not None:
+            sums = sums[np.arange(sums.shape[1]) < np.asarray(counts)[:, None]]
         return float(sums.min()), float(sums.max())
 
     def draw(self, state: State, key: Array, t: Array) -> Drawn:
-        arms, rows, _ = self.traces.shape
-        row = draws.integer(key, rows)  # one for all arms, since only one arm's is ever seen
-        sums, traces = (jnp.asarray(x)[:, row] for x in (self._sums, self.traces))
-        return Context(arms=arms), self._means, sums, traces
+        (rows, counts), arms = self._padded, len(self._means)
+        if counts is None:  # one row serves all arms, since only one arm's is ever seen
+            at: Any = slice(None), draws.integer(key, rows.shape[1])
+        else:
+            at = jnp.arange(arms), draws.integer(key, counts, (arms,))
+        return Context(arms=arms), self._means, jnp.asarray(self._sums)[at], jnp.asarray(rows)[at]

@@ -4,31 +4,39 @@ Each concludes with the arm that it `recommended`, and uses the rewards that hav
 """
 
 import math
-from dataclasses import KW_ONLY
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from .._core import checks
-from .._core.context import Context
+from .._core.abilities import Needs
+from .._core.context import Context, Values
 from .._core.control_flow import when
 from .._core.protocols import UNIT_INTERVAL, Choice, Clock, Decision, Policy, Spec
-from .._core.trees import tree_where
+from .._core.values import ANY_REWARD
 from .._numerics import draws
+from .._numerics.allocation import gaussian_shares, optimal_shares
 from .._numerics.choices import choose_best
-from .._numerics.divergence import confidence_bound, kl
+from .._numerics.divergence import bisect, confidence_bound, kl
 from ._context_free import Counts
 
 _NOBODY = -1
+_PATIENCE = 100  # rounds
 
 
 class SearchState(NamedTuple):
     counts: Counts
     plays: Array  # [arms], pending ones too
     priority: Array  # [arms], random: it decides between equal means, so that no arm is favoured
+    offered: Array  # [arms]: whether it has ever been available
     own: Array | tuple[Array, ...]  # what else the algorithm keeps
+
+    @property
+    def candidates(self) -> Array:
+        """Which arms have been available, or may yet be."""
+        return self.offered | (jnp.sum(self.plays) < _PATIENCE)
 
     def ranking(self, among: Array | bool = True) -> Array:
         """`[arms]` scores that order arms by their means. One with no reward comes last."""
@@ -44,14 +52,15 @@ class SearchState(NamedTuple):
 
 class Search(Policy):
     def _start(self, key: Array, spec: Spec, own: Array | tuple[Array, ...]) -> SearchState:
-        counts = Counts.of(spec.arms)
-        return SearchState(counts, counts.received, draws.uniform(key, (spec.arms,)), own)
+        counts, priority = Counts.of(spec.arms), draws.uniform(key, (spec.arms,))
+        return SearchState(counts, counts.received, priority, jnp.zeros(spec.arms, bool), own)
 
     def _play(
         self, state: SearchState, key: Array, scores: Array, context: Context
     ) -> tuple[SearchState, Choice]:
         choice = choose_best(key, scores, context)
-        return state._replace(plays=state.plays.at[choice.action].add(1)), choice
+        plays = state.plays.at[choice.action].add(1)
+        return state._replace(plays=plays, offered=state.offered | context.mask), choice
 
     def observe(
         self, state: SearchState, decision: Decision, reward: Array, clock: Clock
@@ -69,40 +78,69 @@ class Search(Policy):
 class FixedConfidence(Search):
     """Stops once it is sure enough. A run that reaches the horizon first has `stopped` 0."""
 
-    _: KW_ONLY
     delta: float = 0.1
+    sd: float | Values | None = None
+    epsilon: float = 0.0
+    _needs = Needs.FAIR_DELAYS
 
     def validate(self) -> None:
         checks.number(self, "delta", above=0, below=1)
+        checks.number(self, "epsilon", at_least=0, below=1 if self.sd is None else math.inf)
+        if self.sd is not None and not checks.is_traced(self.sd):
+            sd = np.asarray(self.sd)
+            if sd.ndim > 1 or not np.all((sd > 0) & (sd < np.inf)):
+                raise checks.fail(self, f"sd must be a positive number, or one for each arm: {sd}")
 
     @property
     def reward_range(self) -> tuple[float, float]:
-        return UNIT_INTERVAL
+        return UNIT_INTERVAL if self.sd is None else ANY_REWARD
+
+    @property
+    def _tolerance(self) -> float:
+        return self.epsilon
 
     def finished(self, state: SearchState, clock: Clock) -> Array:
         return self._is_sure(state)
 
     def conclude(self, state: SearchState) -> dict[str, Array]:
-        return {"recommended": state.leader(), "stopped": self._is_sure(state)}
+        return {"recommended": state.leader(state.offered), "stopped": self._is_sure(state)}
 
     def _level(self, state: SearchState) -> Array:
         """β = ln((ln t + 1)/δ), where t counts the rewards received."""
         received = jnp.maximum(jnp.sum(state.counts.received), 1).astype(float)
         return jnp.log((jnp.log(received) + 1) / self.delta)
 
+    def _variances(self, state: SearchState) -> Array:
+        sd, arms = jnp.asarray(self.sd, float), len(state.plays)
+        if sd.shape not in ((), (arms,)):
+            raise checks.fail(self, f"there are {arms} arms, but sd has {sd.size} numbers")
+        return jnp.broadcast_to(sd**2, arms)
+
     def _is_sure(self, state: SearchState) -> Array:
+        leader = state.leader(state.candidates)
+        rivals = state.candidates & (jnp.arange(len(state.plays)) != leader)
+        return jnp.all(self._beaten(state, leader) | ~rivals)
+
+    def _beaten(self, state: SearchState, leader: Array) -> Array:
+        """Whether each arm is surely less than ε above the leader."""
         raise NotImplementedError
 
 
 class TrackAndStop(FixedConfidence):
-    """Track-and-Stop (Garivier and Kaufmann, 2016), for rewards in [0, 1].
+    """Track-and-Stop (Garivier and Kaufmann, 2016).
 
     It plays each arm in the share that would be optimal if the means so far were true, and stops
     when a likelihood ratio sets the leader apart from every other arm. Pending plays count towards
     an arm's share, but not towards the evidence. The threshold is the paper's heuristic one.
 
+    Under delays that depend on the reward, wrap it in `Windowed`. After 100 rounds it stops waiting
+    for an arm that has not yet been available.
+
     Args:
         delta: δ, the chance of a wrong arm that it allows.
+        sd: the known standard deviation of Gaussian rewards, or one for each arm. Without it,
+            rewards lie in [0, 1].
+        epsilon: ε. Any arm this near to the best is right. At 0, tied arms may never stop.
     """
 
     def init(self, key: Array, spec: Spec) -> SearchState:
@@ -111,62 +149,52 @@ class TrackAndStop(FixedConfidence):
     def select(
         self, state: SearchState, key: Array, context: Context, clock: Clock
     ) -> tuple[SearchState, Choice]:
-        plays = state.plays.astype(float)
-        t = jnp.sum(plays)
-        starved = jnp.min(plays) <= jnp.sqrt(t) - context.arms / 2
-        explores = starved | jnp.any(state.counts.received == 0)
-        behind = t * optimal_shares(state.counts.means) - plays
-        return self._play(state, key, jnp.where(explores, jnp.min(plays) - plays, behind), context)
+        plays, among = state.plays.astype(float), state.candidates
+        t, leads = jnp.sum(plays), jnp.arange(context.arms) == state.leader(among)
+        starved = (plays <= jnp.sqrt(t) - context.arms / 2) | (state.counts.received == 0)
+        means = state.counts.means + self.epsilon * leads
+        if self.sd is None:
+            shares = optimal_shares(means, among)
+        else:
+            shares = gaussian_shares(means, self._variances(state), among)
+        scores = jnp.where(jnp.any(starved & among), jnp.min(plays) - plays, t * shares - plays)
+        return self._play(state, key, scores, context)
 
-    def _is_sure(self, state: SearchState) -> Array:
-        counts, means, a = state.counts.received.astype(float), state.counts.means, state.leader()
+    def _beaten(self, state: SearchState, leader: Array) -> Array:
+        counts, means, a = state.counts.received.astype(float), state.counts.means, leader
+        if self.sd is not None:
+            spread = self._variances(state) / counts
+            evidence = (means[a] + self.epsilon - means) ** 2 / (2 * (spread[a] + spread))
+            return evidence > self._level(state)
+
+        # The likeliest mean q of the leader, if the other arm's is q + ε.
+        def is_low(q: Array) -> Array:
+            r = q + self.epsilon
+            return counts[a] * (means[a] - q) * r * (1 - r) > counts * (r - means) * q * (1 - q)
+
+        def likeliest(_: Array) -> Array:
+            highest = jnp.full_like(means, jnp.minimum(means[a], 1 - self.epsilon))
+            return bisect(is_low, jnp.maximum(means - self.epsilon, 0), highest)[0]
+
         pooled = means + (means[a] - means) * counts[a] / jnp.maximum(counts[a] + counts, 1)
-        evidence = counts[a] * kl(means[a], pooled) + counts * kl(means, pooled)
-        return jnp.all((evidence > self._level(state)) | (jnp.arange(len(means)) == a))
+        q = when(jnp.asarray(self.epsilon) > 0, likeliest, pooled)
+        evidence = _evidence(counts[a], means[a], q) + _evidence(counts, means, q + self.epsilon)
+        return evidence > self._level(state)
 
 
-def optimal_shares(means: Array) -> Array:
-    """w*, the shares of the plays that tell the best arm soonest. Tied leaders share equally."""
-    # Floats are coarse near 1, and kl(p, q) = kl(1 - p, 1 - q): means there become failure rates.
-    mirrored = jnp.any((means > 0.99) & (means < 1))
-    means = jnp.clip(jnp.where(mirrored, 1 - means, means), 1e-6, 0.999)  # kl is infinite at 0, 1
-    top = jnp.where(mirrored, jnp.min(means), jnp.max(means))
-    leads = means == top
-    others = jnp.where(leads, top / 2, means)
-
-    def at_level(y: Array) -> tuple[Array, Array]:
-        """Each arm's x with kl(top, m) + x·kl(mean, m) = y, and the sum of the two's ratios."""
-
-        def newton(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            x = carry[0]
-            pooled = others + (top - others) / (1 + x)
-            own, slope = kl(top, pooled), jnp.maximum(kl(others, pooled), 1e-30)
-            return jnp.clip((y - own) / slope, x, 1e6), own / slope  # the left side is concave in x
-
-        x, ratios = lax.fori_loop(0, 7, newton, (jnp.zeros_like(means), jnp.zeros_like(means)))
-        return jnp.where(leads, 1, x), jnp.sum(jnp.where(leads, 0, ratios))
-
-    def halve(_: Array, ends: tuple[Any, Any]) -> tuple[Any, Any]:
-        y = (ends[0][0] + ends[1][0]) / 2
-        middle = y, *at_level(y)
-        return tree_where(middle[2] < 1, (middle, ends[1]), (ends[0], middle))
-
-    zeros, most = jnp.zeros_like(means), jnp.min(jnp.where(leads, 1e3, kl(top, others)))
-    start = (0 * most, jnp.where(leads, 1, zeros), 0 * most), (most, zeros, most + 1e30)
-    (_, low, under), (_, high, over) = lax.fori_loop(0, 9, halve, start)
-    x = low + (high - low) * (1 - under) / (over - under)
-    x = jnp.where(jnp.sum(leads) > 1, leads, x)
-    return x / jnp.sum(x)
+def _evidence(counts: Array, means: Array, q: Array) -> Array:
+    return jnp.where(counts > 0, counts * kl(means, q), 0)
 
 
 class KLLUCB(FixedConfidence):
-    """KL-LUCB, as Garivier and Kaufmann (2016) run it, for rewards in [0, 1].
+    """KL-LUCB, as Garivier and Kaufmann (2016) run it.
 
     It plays the leader, and then the rival with the highest upper confidence bound. It stops when
-    that is below the leader's lower bound. Pending plays do not narrow the bounds.
+    that is below the leader's lower bound plus ε. Pending plays do not narrow the bounds. It treats
+    delays and unavailable arms as `TrackAndStop` does.
 
     Args:
-        delta: δ, the chance of a wrong arm that it allows.
+        delta, sd, epsilon: as in `TrackAndStop`.
     """
 
     def init(self, key: Array, spec: Spec) -> SearchState:
@@ -175,24 +203,28 @@ class KLLUCB(FixedConfidence):
     def select(
         self, state: SearchState, key: Array, context: Context, clock: Clock
     ) -> tuple[SearchState, Choice]:
-        arms, (leader, bounds) = jnp.arange(context.arms), self._bounds(state)
-        rival = jnp.argmax(jnp.where(arms == leader, -1, bounds)).astype(jnp.int32)
-        explores, pairs = jnp.any(state.counts.received == 0), state.own == _NOBODY
+        arms, among = jnp.arange(context.arms), state.candidates
+        leader = state.leader(among)
+        upper = jnp.where(among & (arms != leader), self._bounds(state, leader), -jnp.inf)
+        rival = jnp.argmax(upper).astype(jnp.int32)
+        explores, pairs = jnp.any(among & (state.counts.received == 0)), state.own == _NOBODY
         wanted = arms == jnp.where(pairs, leader, jnp.asarray(state.own))
         scores = jnp.where(explores, jnp.min(state.plays) - state.plays, wanted)
         state = state._replace(own=jnp.where(pairs & ~explores, rival, _NOBODY))
         return self._play(state, key, scores, context)
 
-    def _bounds(self, state: SearchState) -> tuple[Array, Array]:
-        """The leader with its lower bound, among the other arms' upper ones."""
-        counts, leader = state.counts, state.leader()
-        towards = (jnp.arange(len(state.plays)) != leader).astype(float)
-        level = self._level(state)
-        return leader, confidence_bound(counts.means, counts.received.astype(float), level, towards)
+    def _bounds(self, state: SearchState, leader: Array) -> Array:
+        """Compute the leader's lower confidence bound, and the other arms' upper ones."""
+        counts, means = state.counts.received.astype(float), state.counts.means
+        upwards, level = jnp.arange(len(means)) != leader, self._level(state)
+        if self.sd is None:
+            return confidence_bound(means, counts, level, upwards.astype(float))
+        widths = jnp.sqrt(2 * self._variances(state) * level / counts)
+        return means + jnp.where(upwards, widths, -widths)
 
-    def _is_sure(self, state: SearchState) -> Array:
-        leader, bounds = self._bounds(state)
-        return jnp.sum(bounds >= bounds[leader]) == 1
+    def _beaten(self, state: SearchState, leader: Array) -> Array:
+        bounds = self._bounds(state, leader)
+        return bounds < bounds[leader] + self.epsilon
 
 
 class SequentialHalving(Search):

@@ -53,7 +53,7 @@ class Progressive(Policy):
     n_j of an arm's traces have shown value j, with mean y_j, it conditions on those y_j, whose
     noise covariance is V_ij/max(n_i, n_j). It plays the arm whose drawn sum is highest. Each arm
     that has had a signal since the last decision costs O(M³). It ignores the context. Propensities
-    have no closed form, and are NaN.
+    have no closed form, and are NaN. A run stops if its signals do not add up to its rewards.
 
     After McDonald, Maystre, Lalmas, Russo and Ciosek, "Impatient Bandits" (KDD 2023).
 
@@ -73,6 +73,7 @@ class Progressive(Policy):
     prior_mean: Any
     prior_cov: Any
     noise_cov: Any
+    _sums_signals = True
 
     def validate(self) -> None:
         checks.array(self, "prior_mean", "signals")
@@ -89,26 +90,39 @@ class Progressive(Policy):
 
     @classmethod
     def fit(cls, traces: ArrayLike | Sequence[ArrayLike]) -> Self:
-        """The policy whose prior and noise are those of past items.
+        """Build the policy whose prior and noise are those of past items.
 
-        m and P are the mean and covariance of the items' mean traces, and V is the mean of their
-        own covariances.
+        m is the mean of the items' mean traces, and V their pooled covariance within an item. P is
+        the covariance of the mean traces, less the part that sampling noise explains. The prior
+        variance of the sum is at least its own standard error, so that no arm counts as known.
 
         Args:
-            traces: `[items, rows, M]`, or a list with `[rows, M]` for each item.
+            traces: `[items, rows, M]`, or a list with `[rows, M]` for each item, whose numbers of
+                rows may differ.
         """
         items = [np.asarray(item, np.float64) for item in traces] if np.iterable(traces) else []
-        shapes = {item.shape[1:] if item.ndim == 2 and len(item) > 1 else None for item in items}
-        if len(items) < 2 or len(shapes) > 1 or None in shapes:
+        shapes = {item.shape[1:] if item.ndim == 2 and item.size else None for item in items}
+        if len(items) < 2 or len(shapes) > 1 or None in shapes or max(map(len, items)) < 2:
             raise ValueError(
                 "Progressive.fit: traces must have shape [items, rows, M], with at least two items "
-                "and two rows of each"
+                "and two rows of some"
             )
         if not all(np.isfinite(item).all() for item in items):
             raise ValueError("Progressive.fit: traces must be finite")
-        means = np.array([item.mean(axis=0) for item in items])
-        between, *within = (np.atleast_2d(np.cov(x, rowvar=False)) for x in (means, *items))
-        return cls(means.mean(axis=0), between, np.mean(within, axis=0))
+        means, rows = np.array([x.mean(axis=0) for x in items]), np.array([len(x) for x in items])
+        residuals = np.concatenate(items) - np.repeat(means, rows, axis=0)
+        within = residuals.T @ residuals / np.sum(rows - 1)
+        between = np.atleast_2d(np.cov(means, rowvar=False))
+        unbiased = between - within * np.mean(1 / rows)
+        # Dropping the negative eigenvalues adds variance, which the scale takes out again.
+        values, vectors = np.linalg.eigh(unbiased)
+        prior = (vectors * np.maximum(values, 0)) @ vectors.T
+        wanted = max(unbiased.sum(), between.sum() * min(np.sqrt(2 / (len(items) - 1)), 1))
+        if prior.sum() < wanted * (1 - 1e-9):
+            prior += between * (wanted - prior.sum()) / between.sum()
+        elif wanted > 0:
+            prior *= wanted / prior.sum()
+        return cls(means.mean(axis=0), prior, within)
 
     def init(self, key: Array, spec: Spec) -> ProgressiveState:
         length, no = len(self.prior_mean), jnp.array(False)

@@ -62,6 +62,10 @@ class Wrapper(Policy):
     def _tolerance(self) -> Array | float:
         return self.base._tolerance
 
+    @property
+    def _sums_signals(self) -> bool:
+        return self.base._sums_signals
+
     def _check_sizes(self, spec: Spec) -> None:
         self.base._check_sizes(spec)
 

@@ -26,9 +26,10 @@ def characteristics(result: Result, level: float | None = 0.95) -> pd.DataFrame:
     Returns:
         A DataFrame, which `Result.to_latex` and `to_markdown` take. It has the number of `trials`;
         their mean `size` and its quartiles; the shares that end in `superiority`, `equivalence` or
-        `futility`, or are `inconclusive`; the mean of a trial's total `outcomes`, and of its
-        `outcome_rate` for each patient; the `bias` and `rmse` of the chosen arm's mean outcome; and
-        for each arm k, its mean share of the patients, `share[k]`, and `chosen[k]`.
+        `futility`, or are `inconclusive`; with a control, the share in which another arm
+        `replaced` it, which is the type-I error or the power; the mean of a trial's total
+        `outcomes`, and of its `outcome_rate` for each patient; the `bias` and `rmse` of the chosen
+        arm's mean outcome; and for each arm k, its mean `share[k]` of patients, and `chosen[k]`.
     """
     data = statistics.trials(result.data)
     size, recommended = (statistics.values_at(data, "rounds", None), data["recommended"])
@@ -39,7 +40,10 @@ def characteristics(result: Result, level: float | None = 0.95) -> pd.DataFrame:
     chosen = (recommended == patients["arm"]).where(patients.notnull())
     truth = data.get("recommended_mean", math.nan)  # an environment may give no means
     error = estimates.where(chosen == 1).sum("arm", min_count=1) - truth
-    of_trials = {"size": size, **{name: data[name] for name in ENDINGS}}
+    of_trials = {
+        "size": size,
+        **{name: data[name] for name in (*ENDINGS, "replaced") if name in data},
+    }
     of_trials |= {"outcomes": total, "outcome_rate": total / size, "bias": error, "rmse": error**2}
     for name, values in (("share", patients / size), ("chosen", chosen)):
         of_trials |= {f"{name}[{arm}]": values.sel(arm=arm) for arm in patients["arm"].values}

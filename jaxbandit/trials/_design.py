@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
+from numbers import Real
 from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
@@ -28,6 +29,7 @@ from .._numerics.choices import choose_random
 from .._numerics.posteriors import Posteriors
 from .._numerics.sums import Sum
 from .._results.dims import ENDINGS
+from ._shares import divide
 
 _INCONCLUSIVE, _SUPERIORITY, _EQUIVALENCE, _FUTILITY = map(
     ENDINGS.index, ("inconclusive", "superiority", "equivalence", "futility")
@@ -106,6 +108,11 @@ class Design(Policy):
         control: the arm that the others are compared with, if any.
         exponent: shares follow the probability of being best, to this power. At 0 they stay equal.
         least_share: no live arm's share falls below this.
+        most_share: nor rises above this, unless too few arms are left to keep to it.
+        control_share: a fixed share for the control in force, to which those limits do not apply.
+            "sqrt" gives it √k/(√k + k) beside k other live arms.
+        start_shares: each arm's share until the first look, or ratios such as `[2, 1, 1]`. By
+            default they are equal, but for `control_share`.
         equivalence: `(margin, threshold)`. The trial stops when all live arms are this likely to
             lie within the margin. With a control, an arm that close to it is dropped.
         futility: `(margin, threshold)`. An arm is dropped when it is this likely to beat the
@@ -121,6 +128,9 @@ class Design(Policy):
     control: int | None = None
     exponent: float = 1.0
     least_share: float = 0.0
+    most_share: float = 1.0
+    control_share: Any = field(default=None, static=True)
+    start_shares: Values | None = None
     equivalence: Any = None
     futility: Any = None
 
@@ -128,9 +138,10 @@ class Design(Policy):
 
     def __post_init__(self) -> None:
         looks = np.asarray(self.looks)
-        if looks.ndim != 1 or not looks.size or looks.dtype.kind not in "iuf" or (looks % 1).any():
+        listed = looks.ndim == 1 and looks.size and looks.dtype.kind in "iuf"
+        if not (listed and np.isfinite(looks).all() and np.allclose(looks, looks.round(), 1e-7, 0)):
             raise checks.fail(self, f"looks must list whole numbers of outcomes, not {self.looks}")
-        self._set("looks", tuple(map(int, looks)))
+        self._set("looks", tuple(map(int, looks.round())))
         for name in ("equivalence", "futility"):
             if (rule := getattr(self, name)) is not None:
                 if not isinstance(rule, Sequence | np.ndarray) or len(rule) != 2:
@@ -142,7 +153,17 @@ class Design(Policy):
         checks.every(self, "looks", np.diff(self.looks, prepend=0) > 0, "rise, from 1 or more")
         checks.number(self, "exponent", at_least=0)
         checks.number(self, "least_share", at_least=0, at_most=0.5)
+        checks.number(self, "most_share", above=0, at_most=1)
         checks.number(self, "control", at_least=0, optional=True)
+        if (share := self.control_share) is not None:
+            if self.control is None:
+                raise checks.fail(self, "control_share needs a control; give control=")
+            if share != "sqrt" and not (isinstance(share, Real) and 0 < float(share) < 1):
+                raise checks.fail(self, f"control_share must be in (0, 1) or 'sqrt', not {share!r}")
+        if self.start_shares is not None:
+            checks.array(self, "start_shares", "arms")
+            if not checks.is_traced(self.start_shares):
+                checks.every(self, "start_shares", np.greater(self.start_shares, 0), "be positive")
         self._check_threshold("superiority", self.superiority, 0.5, 1)
         self._check_threshold("inferiority", self.inferiority, 0, 0.5)
         for name in ("equivalence", "futility"):
@@ -173,8 +194,9 @@ class Design(Policy):
         superiority: Any = self.superiority
         return 1 - superiority if self.inferiority is None else self.inferiority
 
-    def init(self, key: Array, spec: Spec) -> TrialState:
-        if spec.arms < 2:
+    def _check_sizes(self, spec: Spec) -> None:
+        arms = spec.arms
+        if arms < 2:
             raise checks.fail(self, "a trial needs at least two arms")
         if self.looks[-1] > spec.horizon:
             raise checks.fail(
@@ -182,18 +204,46 @@ class Design(Policy):
                 f"the last look needs {self.looks[-1]:,} outcomes, but the horizon allows only "
                 f"{spec.horizon:,} patients",
             )
-        if self.control is not None and self.control >= spec.arms:
+        if self.control is not None and self.control >= arms:
             raise checks.fail(
-                self, f"control={self.control} is no arm: there are {spec.arms}, counted from 0"
+                self, f"control={self.control} is no arm: there are {arms}, counted from 0"
             )
+        if self.start_shares is not None and len(self.start_shares) != arms:
+            raise checks.fail(self, f"start_shares must have a number for each of {arms} arms")
+        for message, applies in self._conflicts(arms).items():
+            if not checks.is_traced(applies) and applies:
+                raise checks.fail(self, message)
+
+    def _conflicts(self, arms: int) -> dict[str, Any]:
+        """Flag the numbers that cannot work with this many arms."""
+        fixed, found = self._fixed_share(arms - 1), {}
+        free = np.arange(arms) != (self.control if fixed else -1)
+        least, most = self.least_share - 1e-6, self.most_share + 1e-6
+        equal = float((1 - fixed) / sum(free))
+        found[
+            f"the shares of {arms} arms cannot add up to 1; keep least_share at or below "
+            f"{equal:.4g}, and most_share at or above it"
+        ] = (least > equal) | (most < equal)
+        if self.control is None:
+            found[f"inferiority could drop all {arms} arms at once; keep it under 1/{arms}"] = (
+                np.max(self._inferiority) * arms >= 1
+            )
+        if self.start_shares is not None:
+            start: Any = self.start_shares / np.sum(self.start_shares)
+            outside = np.any(((start < least) | (start > most)) & free)
+            found["start_shares must lie within least_share and most_share"] = outside
+            if fixed:
+                wrong = abs(start[self.control] - fixed) > 0.005
+                found[f"start_shares must give the control its control_share, {fixed:.3g}"] = wrong
+        return found
+
+    def init(self, key: Array, spec: Spec) -> TrialState:
+        self._check_sizes(spec)
+        live, control = jnp.ones(spec.arms, bool), jnp.int32(self.control or 0)
+        start = live if self.start_shares is None else self.start_shares
         counts, zeros, zero = jnp.zeros(spec.arms, jnp.int32), jnp.zeros(spec.arms), jnp.int32(0)
-        standing = Standing(
-            live=jnp.ones(spec.arms, bool),
-            shares=jnp.full(spec.arms, 1 / spec.arms),
-            control=jnp.int32(self.control or 0),
-            ending=jnp.int32(_INCONCLUSIVE),
-            looks=zero,
-        )
+        shares = self._shares(jnp.asarray(start, float), live, control)
+        standing = Standing(live, shares, control, ending=jnp.int32(_INCONCLUSIVE), looks=zero)
         outcomes = Outcomes(counts, zeros, Sum.of(zeros), Sum.of(zeros))
         return TrialState(counts, outcomes, standing, jnp.array(True))
 
@@ -234,11 +284,12 @@ class Design(Policy):
             lambda before: self._look(before._replace(looks=jnp.int32(last)), outcomes),
             standing,
         )
+        found = {name: standing.ending == code for code, name in enumerate(ENDINGS)}
         if self.control is None:
-            chosen = jnp.where(standing.ending == _SUPERIORITY, jnp.argmax(standing.live), jnp.nan)
+            chosen = jnp.where(found["superiority"], jnp.argmax(standing.live), jnp.nan)
         else:
-            chosen = standing.control
-        return {name: standing.ending == code for code, name in enumerate(ENDINGS)} | {
+            chosen, found["replaced"] = standing.control, standing.control != self.control
+        return found | {
             "recommended": chosen,
             "last_look": jnp.array([0, *self.looks])[standing.looks],
             "patients": state.patients,
@@ -253,49 +304,53 @@ class Design(Policy):
         return self.estimate(state)
 
     def errors(self, state: TrialState) -> Flags:
-        arms, received = len(state.patients), jnp.sum(state.outcomes.received)
-        errors = {
-            f"the shares of {arms} arms cannot add up to 1; keep least_share within 1/{arms}": (
-                jnp.asarray(self.least_share) * arms > 1 + 1e-6
-            )
-        }
-        if self.control is None:
-            errors[f"inferiority could drop all {arms} arms at once; keep it under 1/{arms}"] = (
-                jnp.max(self._inferiority) * arms >= 1
-            )
+        errors = self._conflicts(len(state.patients))
         if self.outcome == "binary":
-            errors["an outcome is neither 0 nor 1; use outcome='normal'"] = ~state.all_binary
-        else:
-            enough, (mean, sd) = received >= 10, state.outcomes.pooled
-            # Rounding must move a mean by less than chance does.
-            blurred = sd / jnp.sqrt(received) < jnp.finfo(sd.dtype).eps * abs(mean) + _LEAST_SD
-            errors["every outcome is 0 or 1; use outcome='binary'"] = state.all_binary & enough
-            errors["outcomes vary too little to outweigh rounding; centre and rescale them"] = (
-                blurred & enough & ~state.all_binary
-            )
-        return errors
+            return errors | {
+                "an outcome is neither 0 nor 1; use outcome='normal'": ~state.all_binary
+            }
+        received, (mean, sd) = jnp.sum(state.outcomes.received), state.outcomes.pooled
+        # Rounding must move a mean by less than chance does. Equal outcomes decide nothing.
+        rounding = jnp.finfo(sd.dtype).eps * abs(mean) + _LEAST_SD
+        blurred = (sd / jnp.sqrt(received) < rounding) & ((sd > 0) | (rounding >= 1))
+        message = "outcomes vary too little to outweigh rounding; centre and rescale them"
+        return errors | {message: blurred & (received >= 10)}
 
     def _posteriors(self, outcomes: Outcomes) -> Posteriors:
-        """Of each arm's mean, or of its negative if lower is better."""
+        """Compute the posterior of each arm's mean, or of its negative if lower is better."""
         count = outcomes.received.astype(float)
         if self.outcome == "binary":
             ones = outcomes.first * count + outcomes.sums.value
             good = ones if self.maximize else count - ones
             return Posteriors.beta(1 + good, 1 + (count - good))
-        known, (overall, spread) = count > 1, outcomes.pooled
-        vague = jnp.where(spread > 0, _VAGUE * spread, 1 / _LEAST_SD)  # one outcome has no spread
-        sd = jnp.where(known, jnp.sqrt(outcomes.deviations) / jnp.maximum(count - 1, 1), vague)
+        overall, spread = outcomes.pooled
+        known, freedom = (count > 1) & (spread > 0), jnp.maximum(count - 1, 1)
+        vague = jnp.where(spread > 0, _VAGUE * spread, 1 / _LEAST_SD)
+        own = jnp.sqrt(outcomes.deviations) / freedom
+        # Outcomes that are all equal so far, such as no purchase yet, do not fix an arm's mean.
+        sd = jnp.where(known, jnp.where(own > 0, own, spread / jnp.sqrt(freedom)), vague)
         means = jnp.where(known, outcomes.means, overall)
         return Posteriors.normal(means if self.maximize else -means, jnp.maximum(sd, _LEAST_SD))
 
     def _look(self, standing: Standing, outcomes: Outcomes) -> Standing:
-        arms = self._posteriors(outcomes)
         decide = self._among_all if self.control is None else self._against_control
-        standing, chances = decide(standing, arms)
-        return standing._replace(
-            shares=_shares(chances, standing.live, self.exponent, self.least_share),
-            looks=standing.looks + 1,
-        )
+        standing, chances = decide(standing, self._posteriors(outcomes))
+        weights = (chances / jnp.max(chances)) ** self.exponent
+        shares = self._shares(weights, standing.live, standing.control)
+        return standing._replace(shares=shares, looks=standing.looks + 1)
+
+    def _fixed_share(self, rivals: Any) -> Any:
+        """The control's share beside this many other live arms, or 0 if it has no fixed one."""
+        return 1 / (1 + rivals**0.5) if self.control_share == "sqrt" else self.control_share or 0
+
+    def _shares(self, weights: Array, live: Array, control: Array) -> Array:
+        if self.control_share is None:
+            return divide(1.0, weights, live, self.least_share, self.most_share)
+        is_control = jnp.arange(len(live)) == control
+        rivals = live & ~is_control
+        fixed = self._fixed_share(jnp.sum(rivals).astype(float))
+        rest = divide(1 - fixed, weights, rivals, self.least_share, self.most_share)
+        return jnp.where(is_control, fixed, rest)
 
     def _among_all(self, standing: Standing, arms: Posteriors) -> tuple[Standing, Array]:
         look, best_of = standing.looks, posteriors.best(arms)
@@ -307,12 +362,13 @@ class Design(Policy):
 
         start = jnp.array(True), standing.live, standing.shares
         _, live, chances = lax.while_loop(lambda carry: carry[0], drop, start)
-        superior = (jnp.max(chances) > _at(self.superiority, look)) | (jnp.sum(live) == 1)
+        alone = jnp.sum(live) == 1
+        superior = jnp.where(alone, 1, jnp.max(chances)) > _at(self.superiority, look)
         ending = jnp.int32(_INCONCLUSIVE)
         if self.equivalence is not None:
             margin, threshold = self.equivalence.margin, _at(self.equivalence.threshold, look)
             equivalent = when(
-                ~superior & (posteriors.at_most_within(arms, live, margin) > threshold),
+                ~superior & ~alone & (posteriors.at_most_within(arms, live, margin) > threshold),
                 lambda _: posteriors.within(arms, live, margin) > threshold,
                 jnp.array(False),
             )
@@ -335,32 +391,20 @@ class Design(Policy):
 
         start = jnp.array(True), standing.live, standing.control
         _, live, control = lax.while_loop(lambda carry: carry[0], compare, start)
-        ending = jnp.where(jnp.sum(live) == 1, _SUPERIORITY, jnp.int32(_INCONCLUSIVE))
+        superior = (jnp.sum(live) == 1) & (_at(self.superiority, look) < 1)
+        ending = jnp.where(superior, _SUPERIORITY, jnp.int32(_INCONCLUSIVE))
         for code, rule in ((_EQUIVALENCE, self.equivalence), (_FUTILITY, self.futility)):
             if rule is not None:
                 at_least = (
                     posteriors.exceeds(arms, control, -rule.margin) if code == _EQUIVALENCE else 1
                 )
                 chance = at_least - posteriors.exceeds(arms, control, rule.margin)
-                live &= (numbers == control) | (chance <= _at(rule.threshold, look))
-                ending = jnp.where((ending == _INCONCLUSIVE) & (jnp.sum(live) == 1), code, ending)
+                dropped = live & (numbers != control) & (chance > _at(rule.threshold, look))
+                live &= ~dropped
+                ending = jnp.where(jnp.any(dropped) & (jnp.sum(live) == 1), code, ending)
         standing = standing._replace(live=live, control=control, ending=ending)
         return standing, posteriors.best(arms)(live)
 
 
 def _at(threshold: Any, look: Array) -> Array:
     return jnp.asarray(threshold)[look] if jnp.ndim(threshold) else threshold
-
-
-def _shares(chances: Array, live: Array, exponent: float, least: float) -> Array:
-    """In proportion to `chances` to the `exponent`, with those under `least` raised to it."""
-    weights = jnp.where(live, (chances / jnp.max(chances)) ** exponent, 0)
-
-    def divided(raised: Array) -> Array:
-        free = jnp.where(raised, 0, weights)
-        return jnp.where(raised, least, free * (1 - least * jnp.sum(raised)) / jnp.sum(free))
-
-    def raise_more(_: Array, raised: Array) -> Array:
-        return raised | live & (divided(raised) < least)
-
-    return divided(lax.fori_loop(1, len(live), raise_more, jnp.zeros_like(live)))

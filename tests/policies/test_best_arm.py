@@ -9,7 +9,7 @@ from scipy.special import rel_entr
 
 import jaxbandit as jb
 from jaxbandit import delays, envs, policies
-from jaxbandit.policies._best_arm import optimal_shares
+from jaxbandit._numerics.allocation import optimal_shares
 
 from ..small import study
 
