@@ -21,7 +21,8 @@ from .fields import Layout
 tracing_scope = jax.make_user_context()
 
 MAX_TRACED_BYTES = 2**26
-_JAX_TRACER = "jax._src.interpreters.partial_eval"
+# Where JAX keeps its traces. `jax.clear_caches` would drop the user's compiled code too.
+_JAX_CACHES = {"interpreters.partial_eval": "trace_to_jaxpr", "pjit": "_infer_params_cached"}
 _traced_bytes = 0
 
 # These run programs, and no trace reads them.
@@ -135,6 +136,6 @@ def count_traced(size: int) -> None:
     _traced_bytes += size
     if _traced_bytes > MAX_TRACED_BYTES:
         _traced_bytes = 0
-        # The public way also drops all compiled code, the user's included.
-        traces = getattr(sys.modules.get(_JAX_TRACER), "trace_to_jaxpr", None)
-        getattr(traces, "cache_clear", jax.clear_caches)()
+        for module, name in _JAX_CACHES.items():
+            traces = getattr(sys.modules.get(f"jax._src.{module}"), name, None)
+            getattr(traces, "cache_clear", jax.clear_caches)()

@@ -123,13 +123,13 @@ def look_up(t, _):
     return TABLE[0][t]
 
 
-@pytest.mark.parametrize("backend", ["native", "jax"])
-def test_programs_are_let_go_with_their_tables(backend, monkeypatch):
+@pytest.mark.parametrize(("backend", "body"), [("native", jax.jit(look_up)), ("jax", look_up)])
+def test_programs_are_let_go_with_their_tables(backend, body, monkeypatch):
     def run(number):
         table = TABLE[0] = jnp.asarray(np.full((2**19, 2), number, np.float32))  # of 4 MiB
 
         def script(t, key):
-            return jb.Context(arms=2), lax.fori_loop(0, t, look_up, table[0])
+            return jb.Context(arms=2), lax.fori_loop(0, t, body, table[0])
 
         regret(policies.Uniform(), envs.Scripted(script), backend=backend)
         return weakref.ref(table)
