@@ -67,7 +67,7 @@ class Form(NamedTuple):
     context: Shapes
     precision: str
     signals: int | None
-    training: Hashable = None  # what `Log.train` records of the log
+    encoding: Hashable = None  # how it reads a log, if `Log.train` made it
 
     @property
     def stamp(self) -> int:
@@ -109,19 +109,18 @@ class Agent:
         self._form = form
         self._settings = settings  # the policy's leaves
         self._values = values  # the ledger's counts and marks, then the state's leaves
-        self._learnt = learnt  # not in the pytree, where each new row would cause a compile
+        self._learnt = learnt  # None inside a step, where each array would add to the call's cost
 
-    def tree_flatten(self) -> tuple[tuple[Arrays, Arrays], Form]:
-        return (self._settings, self._values), self._form
+    def tree_flatten(self) -> tuple[tuple[Arrays, Arrays, LearntRows | None], Form]:
+        return (self._settings, self._values, self._learnt), self._form
 
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[GetAttrKey, Arrays]], Form]:
-        children = {"settings": self._settings, "values": self._values}
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[GetAttrKey, Any]], Form]:
+        children = {"settings": self._settings, "values": self._values, "learnt": self._learnt}
         return [(GetAttrKey(name), child) for name, child in children.items()], self._form
 
     @classmethod
-    def tree_unflatten(cls, form: Form, children: Iterable[Arrays]) -> Self:
-        settings, values = children
-        return cls(form, settings, values)
+    def tree_unflatten(cls, form: Form, children: Iterable[Any]) -> Self:
+        return cls(form, *children)
 
     @property
     def policy(self) -> Policy:
@@ -167,7 +166,7 @@ class Agent:
         Raises:
             ValueError: if the policy predicts no rewards, as `EXP3` does not.
         """
-        return _ask("predict", self, _checked(context))
+        return _ask("predict", self._bare(), _checked(context))
 
     def widths(self, context: Context) -> Array:
         """How unsure the policy is of each arm, as its next decision would see it.
@@ -184,7 +183,7 @@ class Agent:
         Raises:
             ValueError: if the policy has no widths, as `Greedy` has not.
         """
-        return _ask("widths", self, _checked(context))
+        return _ask("widths", self._bare(), _checked(context))
 
     def __repr__(self) -> str:
         if not isinstance(self._values[0], np.ndarray | jax.Array) or is_traced(self._values[0]):
@@ -256,6 +255,10 @@ class Agent:
     def _with_values(self, values: Arrays) -> "Agent":
         return Agent(self._form, self._settings, values, self._learnt)
 
+    def _bare(self) -> "Agent":
+        """Drop what only logs need, so that agents with different histories share a compile."""
+        return Agent(self._form._replace(encoding=None), self._settings, self._values)
+
     def _for_each(self, function: Callable[["Agent"], Tree]) -> Tree:
         """Apply a function of one agent, also to a batch that came out of `vmap`."""
         for _ in range(self._values[0].ndim - 1):
@@ -269,7 +272,7 @@ class Agent:
         return canonical(_checked(context))
 
     def _report(self) -> faults.Report:
-        return self._for_each(_report)
+        return self._bare()._for_each(_report)
 
 
 def require_agent(agent: object) -> None:

@@ -19,7 +19,7 @@ from .agent import Agent, Shapes, require_agent
 from .batches import for_each_row
 from .dispatch import jit_step
 from .growth import keeps_history, room_for_history
-from .learnt_rows import LearntRows
+from .learnt_rows import row_keys
 
 
 @runtime_checkable
@@ -81,18 +81,23 @@ def learn(
             return agent
         context = _stacked(context, xp)
     rows = _rows(context, action, reward, propensity, xp)
-    refits = keeps_history(agent)
-    taught = room_for_history(agent, rows.action.size) if refits else agent
+    refits, taught = keeps_history(agent), agent._bare()
+    taught = room_for_history(taught, rows.action.size) if refits else taught
     if rows.action.ndim:
         taught = for_each_row(_learn_row, taught, rows, None if rows.context else context)
         taught = _refitted(taught) if refits else taught
     else:
         taught = _learn_one(taught, rows, context)[0]
     if is_traced(taught._values[0]):
-        return taught
-    _refuse_bad_row(agent, taught)
-    learnt = (agent._learnt or LearntRows()).add(context, rows.action, rows.reward)
-    return Agent(taught._form, taught._settings, taught._values, learnt if learnt.blocks else None)
+        xp, count = jnp, agent._ledger.counts.learnt
+    else:
+        count = agent._counts().learnt
+        _refuse_bad_row(agent, taught)
+    learnt = agent._learnt
+    if learnt is not None and rows.action.size:
+        keys = row_keys(context, rows.action, rows.reward, xp)
+        learnt = learnt.add(count, keys, context.covariates, xp)
+    return Agent(agent._form, agent._settings, taught._values, learnt)
 
 
 def _stacked(contexts: Sequence[Context], xp: ModuleType) -> Context:

@@ -24,6 +24,7 @@ from .._numerics import draws
 from .agent import Agent, Form, Shapes, require_agent
 from .batches import for_each_row
 from .dispatch import jit_step
+from .learnt_rows import LearntRows
 from .ledger import Ledger
 from .totals import Totalling
 
@@ -224,7 +225,7 @@ def _observe_many(agent: Agent, decisions: Any, index: Any, value: Any, where: A
     columns = indices, values, for_each(where, "where must be one boolean", bool)
     if stacked:
         rows = calls.ticket_of(decisions), *columns
-        return agent._with_values(for_each_row(_observe_row, agent, rows, None)._values)
+        return agent._with_values(for_each_row(_observe_row, agent._bare(), rows, None)._values)
     for number, one in enumerate(decisions):
         agent = _observe_one(agent, one, *(x if x is None else x[number] for x in columns))[0]
     return agent
@@ -239,7 +240,8 @@ def _init(
     settings, of_policy = jax.tree.flatten(policy)
     form = Form(of_policy, jax.tree.structure(state), shapes, jnp.result_type(float).name, signals)
     ledger = Ledger.empty(form.stamp, horizon)
-    return Agent(form, tuple(settings), (*ledger.arrays(), *jax.tree.leaves(state)))
+    values = *ledger.arrays(), *jax.tree.leaves(state)
+    return Agent(form, tuple(settings), values, LearntRows.empty(shapes.covariates))
 
 
 @jit_step

@@ -1,5 +1,6 @@
 """An agent's or a policy's probability of each arm in each row of a log."""
 
+import warnings
 from operator import itemgetter
 
 import jax
@@ -8,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from .._agent.agent import Agent, Shapes
-from .._agent.learnt_rows import hash_rows
+from .._agent.learnt_rows import row_keys
 from .._agent.steps import check, select
 from .._core.context import Context
 from .._core.protocols import Policy
@@ -18,41 +19,41 @@ from .availability import NEGLIGIBLE
 from .log import Log
 from .model import FOLDS, TEACHERS
 from .reading import arm_numbers
-from .training import Training, as_given, recorded, same_rows
+from .training import CONTEXT, OUTCOME, Encoding, find_learnt, unencoded
 
 _DRAWS = 32  # for each row, of an agent whose probabilities have no closed form
 _CHUNK_ENTRIES = 2**18
 
 
 def of_agent(agent: Agent, log: Log) -> tuple[np.ndarray, np.ndarray]:
-    """Its `[rows, arms]` probabilities, and which rows trained it."""
+    """Return an agent's `[rows, arms]` probabilities, and a mask of the rows that trained it."""
     if np.ndim(agent.round):
         raise ValueError("a target must be one agent, not a batch of them")
     check(agent)
-    training = agent._form.training
-    if isinstance(training, Training):
-        numbers = np.array(arm_numbers(log.arms, training.arms))
-        contexts = _as_trained(training, agent._form.context, log, numbers)
-        trained = log._row_keys(training.names).shared_with(training.rows)
+    encoding, (whole, places) = agent._form.encoding, log._origin
+    if isinstance(encoding, Encoding):
+        numbers = np.array(arm_numbers(log.arms, encoding.arms))
+        contexts = _as_trained(encoding, agent._form.context, whole, numbers)
     else:
-        numbers, contexts = np.arange(len(log.arms)), _as_given(agent, log)
-        trained = np.zeros(len(log), bool)
-    own = _ask_all(agent, contexts, len(log))
+        numbers, contexts = np.arange(len(log.arms)), _as_given(agent, whole)
+    own = _ask_all(agent, jax.tree.map(itemgetter(places), contexts), len(log))
 
     if (unknown := (numbers < 0) & (own.mean(axis=0) > NEGLIGIBLE)).any():
-        assert isinstance(training, Training)
+        assert isinstance(encoding, Encoding)
         raise ValueError(
-            f"the agent plays the arm {training.arms[unknown.argmax()]!r}, which this log has "
+            f"the agent plays the arm {encoding.arms[unknown.argmax()]!r}, which this log has "
             f"never tried; its arms are {log.arms[:8]}"
         )
     probabilities, own_arms = np.zeros((len(log), len(log.arms))), np.full(len(log.arms), -1)
     probabilities[:, numbers[numbers >= 0]] = own[:, numbers >= 0]
     own_arms[numbers[numbers >= 0]] = np.flatnonzero(numbers >= 0)
-    return probabilities, trained | _learnt_by_hand(agent, contexts, own_arms[log.actions], log)
+    if not agent._counts().learnt:
+        return probabilities, np.zeros(len(log), bool)
+    return probabilities, _trained(agent, whole._keys(contexts, own_arms[whole.actions]), places)
 
 
 def cross_fitted(policy: Policy, log: Log, window: float | None) -> np.ndarray:
-    """`[rows, arms]` probabilities, each fold's from an agent trained on the two folds after it.
+    """Return `[rows, arms]` probabilities, each fold's from an agent trained on the next two.
 
     No two folds train each other's agents. If they did, their errors would be correlated, and the
     interval too narrow.
@@ -71,11 +72,11 @@ def cross_fitted(policy: Policy, log: Log, window: float | None) -> np.ndarray:
     return probabilities
 
 
-def _as_trained(training: Training, shapes: Shapes, log: Log, numbers: np.ndarray) -> Context:
-    """The log's rows in the agent's own encoding, and with its own arms."""
+def _as_trained(encoding: Encoding, shapes: Shapes, log: Log, numbers: np.ndarray) -> Context:
+    """Return the log's contexts in the encoding and arms of an agent from `Log.train`."""
     features, covariates, index, available = log.contexts.tree_flatten()[0]
-    if training.names:
-        covariates = training.covariates(log._columns)
+    if encoding.names:
+        covariates = encoding.covariates(log._columns)
     elif log._columns or shapes.covariates is None:
         covariates = None
     by_arm = [x if x is None else x[:, numbers] for x in (features, available)]
@@ -86,11 +87,14 @@ def _as_trained(training: Training, shapes: Shapes, log: Log, numbers: np.ndarra
 
 
 def _as_given(agent: Agent, log: Log) -> Context:
-    """An agent from `init` knows no encoding. It sees the table's own numbers, or nothing."""
+    """Return the log's contexts for an agent from `init`: the table's own numbers, or none."""
     shapes, contexts, arms = agent._form.context, log.contexts, len(log.arms)
     if shapes == Shapes(None, None, None, arms):
         return Context.tree_unflatten(arms, (None, None, None, contexts.available))
-    if _learnt_encoded(agent, log):
+    learnt = _learnt_keys(agent)
+    learnt = learnt[learnt[:, OUTCOME] != 0, CONTEXT]
+    own = row_keys(contexts, log.actions, log.rewards)[:, CONTEXT]
+    if learnt.size and np.isin(learnt, own).all():  # it learnt from `log.contexts`
         return contexts
     names = [column.name for column in log._columns]
     remedy = "make it with log.train(policy), or list exactly its columns in covariates="
@@ -100,16 +104,14 @@ def _as_given(agent: Agent, log: Log) -> Context:
             f"{names} are not all numbers; {remedy}"
         )
     if names:
-        contexts = Context.tree_unflatten(arms, (None, as_given(log._columns), None, None))
+        contexts = Context.tree_unflatten(arms, (None, unencoded(log._columns), None, None))
     if (found := Shapes.of(jax.tree.map(itemgetter(0), contexts))) != shapes:
         raise ValueError(
             f"the agent was made for {shapes}, but this log's rows, as they are, have {found}; "
             f"{remedy}, with a column of ones if it has a constant"
         )
-    learnt = agent._learnt
-    if names and learnt and sum(map(len, learnt.blocks)) >= FEW_ROWS:
-        assert learnt.covariate_range is not None
-        low, high = learnt.covariate_range
+    if names and agent._learnt and len(learnt) >= FEW_ROWS:
+        low, high = np.asarray(agent._learnt.covariate_range)
         slack = (high - low) + 1e-6 * np.abs(high)
         outside = (contexts.covariates < low - slack) | (contexts.covariates > high + slack)
         if (foreign := outside.mean(axis=0) > 0.5).any():
@@ -121,28 +123,32 @@ def _as_given(agent: Agent, log: Log) -> Context:
     return contexts
 
 
-def _learnt_encoded(agent: Agent, log: Log) -> bool:
-    """Whether it learnt only rows of the `contexts` of this log, or of the one it was cut from."""
-    if agent._learnt is None:
-        return False
-    whole = log if log._source is None else log._source[0]
-    own = hash_rows(whole.contexts, whole.actions, whole.rewards)[:, 0]
-    return bool(np.isin(np.concatenate(agent._learnt.blocks)[:, 0], own).all())
+def _learnt_keys(agent: Agent) -> np.ndarray:
+    assert agent._learnt is not None
+    return np.asarray(agent._learnt.keys)[: agent._counts().learnt]
 
 
-def _learnt_by_hand(agent: Agent, contexts: Context, actions: np.ndarray, log: Log) -> np.ndarray:
-    """The rows that were given to `learn`, known by their contexts or by their order."""
-    if agent._learnt is None:
-        return np.zeros(len(log), bool)
-    learnt = np.concatenate(agent._learnt.blocks)
-    rows = hash_rows(contexts, actions, log.rewards)
-    in_order = same_rows(np.arange(len(rows)), rows[:, 1], np.arange(len(learnt)), learnt[:, 1])
-    return in_order | same_rows(rows[:, 0], rows[:, 1], learnt[:, 0], learnt[:, 1])
+def _trained(agent: Agent, keys: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Mark which of some `places` in a whole log, whose rows have `keys`, the agent has learnt."""
+    learnt, count = _learnt_keys(agent), int(agent._counts().learnt)
+    found = find_learnt(keys, places, learnt)
+    if (recorded := np.count_nonzero(learnt[:, OUTCOME])) < count:
+        problem = (
+            f"the agent learnt under jit, vmap or scan, where it could record only {recorded:,} of "
+            f"its {count:,} rows of history"
+        )
+        remedy = "train it outside those, or with log.train"
+        if found.any():
+            raise ValueError(f"{problem}, and was trained on this log's rows; {remedy}")
+        warnings.warn(
+            f"{problem}. If this log has any others, it looks too good; {remedy}", stacklevel=5
+        )
+    return found
 
 
 def _ask_all(agent: Agent, contexts: Context, count: int, size: int | None = None) -> np.ndarray:
-    """The agent learns nothing meanwhile: every row is put to it as its next round."""
-    agent = recorded(agent, None)  # so that agents trained on different rows share a compile
+    """Return `[rows, arms]` probabilities, putting each row to the agent as its next round."""
+    agent = agent._bare()
     size = min(size or count, max(1, _CHUNK_ENTRIES // (_DRAWS * contexts.arms)))
     chunks = []
     for first in range(0, count, size):

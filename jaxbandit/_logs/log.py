@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from .._agent.agent import Agent
 from .._agent.history import learn
+from .._agent.learnt_rows import LearntRows, row_keys
 from .._agent.steps import init
 from .._censoring.delays import CensoredDelays, Length
 from .._censoring.log_end import read_delays
@@ -81,7 +82,7 @@ class Log:
     _encoders: Sequence[Encoder] | None = None  # None where policies see them as they are
     _users: np.ndarray | None = None  # [rows] numbers
     _joined: pd.Series | None = None  # each row of the table's decision, until rows are taken
-    _source: tuple["Log", np.ndarray] | None = None  # the whole log, and these rows' places in it
+    _source: tuple["Log", np.ndarray] | None = None  # see `_origin`
 
     @classmethod
     def from_frame(
@@ -168,7 +169,7 @@ class Log:
         )
         seen = None
         if columns:
-            seen = in_unit_ball(standardised) if encode else training.as_given(columns)
+            seen = in_unit_ball(standardised) if encode else training.unencoded(columns)
         index = frame.index if isinstance(frame, pd.DataFrame) else pd.RangeIndex(len(actions))
         return cls(
             arms,
@@ -292,9 +293,14 @@ class Log:
             An `Agent` that has made no decision, for contexts like `contexts`.
         """
         rows = self._in_order()._settled(self._window(window))
-        names = [column.name for column in self._columns]
-        record = training.Training(self.arms, names, self._encoders, rows._row_keys(names))
-        return training.recorded(rows._teach(policy, len(self)), record)
+        agent, (whole, places) = rows._teach(policy, len(self)), rows._origin
+        keys = whole._keys(whole.contexts, whole.actions)[places]
+        learnt = LearntRows.empty(agent._form.context.covariates)
+        learnt = learnt.add(0, keys, rows.contexts.covariates, np)
+        names = tuple(column.name for column in self._columns)
+        encoders = None if self._encoders is None else tuple(self._encoders)
+        form = agent._form._replace(encoding=training.Encoding(tuple(self.arms), names, encoders))
+        return Agent(form, agent._settings, agent._values, learnt)
 
     def delays(
         self, time_per_round: Length | None = None, *, window: Length, by_arm: bool = False
@@ -357,7 +363,7 @@ class Log:
         if taken.ndim != 1 or not taken.size:
             raise ValueError("choose one or more rows with a slice, a mask or a list of positions")
         names = "actions", "propensities", "rewards", "contexts", "_covariates", "_labels", "_users"
-        whole, places = self._source or (self, np.arange(len(self)))
+        whole, places = self._origin
         return dataclasses.replace(
             self,
             **jax.tree.map(itemgetter(taken), {name: getattr(self, name) for name in names}),
@@ -463,25 +469,20 @@ class Log:
         return dataclasses.replace(self[known], rewards=rewards[known])
 
     def _teach(self, policy: Policy, horizon: int) -> Agent:
+        """Train a new agent on every row, without recording which they were."""
         first = jax.tree.map(itemgetter(0), self.contexts)
-        agent = init(policy, jax.random.key(0), first, horizon=horizon)
+        agent = init(policy, jax.random.key(0), first, horizon=horizon)._bare()
         return learn(agent, self.contexts, self.actions, self.rewards, self.propensities)
 
-    def _row_keys(self, names: Sequence[Column]) -> training.RowKeys:
-        """What marks these rows in any log that has them, with the covariates of these names."""
-        if self._source is not None:
-            whole, places = self._source
-            return training.RowKeys(*(keys[places] for keys in whole._row_keys(names)))
-        columns = training.named(self._columns, names)
-        return training.row_keys(
-            self._labels,
-            self._times,
-            columns,
-            Context(arms=len(self.arms)) if self._columns else self.contexts,
-            Covariate("action", self.actions, tuple(map(str, self.arms))),
-            self.propensities,
-            self.rewards,
-        )
+    @property
+    def _origin(self) -> tuple["Log", np.ndarray]:
+        """The whole log that this one was cut from, and these rows' places in it."""
+        return self._source or (self, np.arange(len(self)))
+
+    def _keys(self, contexts: Context, actions: np.ndarray) -> np.ndarray:
+        """Return the keys of a whole log's rows, given in an agent's own encoding and arms."""
+        keys = row_keys(contexts, actions, self.rewards)
+        return training.table_keys(keys, self._times, self._labels, self.propensities)
 
     def _model(self, rewards: np.ndarray, known: np.ndarray) -> RewardModel:
         # Young rows are left out and not weighted: an arm's rows are younger or older than the

@@ -1,65 +1,40 @@
-"""What an agent keeps of the log that trained it, and how its rows are known in another log."""
+"""What an agent keeps of the log that trained it, and how its rows are found in another log."""
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .._agent.agent import Agent
-from .._agent.learnt_rows import hash_rows
-from .._backends.digest import digest
 from .._censoring.delays import CensoredDelays
-from .._core.context import Context
 from .._tables.encoding import Covariate, Encoder, encoded, in_unit_ball
 from .._tables.table import Column
 from .reading import Arm
 
+# The columns of an agent's `LearntRows.keys`. Rows from `learn` have only the first two.
+CONTEXT, OUTCOME, TIME, LABEL, CONTENT, TABLE = range(6)
+
 _FEW_MATCHES, _AGREEMENT = 5, 0.9
 
 
-class RowKeys(NamedTuple):
-    """Hashes, one for each row."""
+@dataclasses.dataclass(frozen=True)
+class Encoding:
+    """How an agent from `Log.train` reads a log. It is a static part of the agent."""
 
-    exact: np.ndarray  # of the whole table's contents, and the row's place among them
-    label: np.ndarray  # of the frame's index
-    context: np.ndarray  # of the covariates
-    time: np.ndarray
-    situation: np.ndarray  # of both
-    outcome: np.ndarray  # of the action and whether it paid
+    arms: tuple[Arm, ...]
+    names: tuple[Column, ...]  # of the covariates
+    encoders: tuple[Encoder, ...] | None  # None if the agent saw them as they are
 
-    def shared_with(self, other: "RowKeys") -> np.ndarray:
-        """Which of these rows are among the other's."""
-        shared = np.isin(self.exact, other.exact)
-        for own, theirs in zip(self[1:-1], other[1:-1], strict=True):
-            shared |= same_rows(own, self.outcome, theirs, other.outcome)
-        return shared
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Training:
-    """It is a static part of an agent, so that it outlasts `jax.jit`. Its contents compare it."""
-
-    arms: list[Arm]
-    names: list[Column]  # of the covariates
-    encoders: Sequence[Encoder] | None  # None if the agent saw them as they are
-    rows: RowKeys = dataclasses.field(repr=False)
-    _digest: str = dataclasses.field(init=False)
-
-    def __post_init__(self) -> None:
-        described = repr((self.arms, self.names, self.encoders))
-        object.__setattr__(self, "_digest", digest(described, self.rows))
-
-    def __hash__(self) -> int:
-        return hash(self._digest)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Training) and self._digest == other._digest
-
-    def covariates(self, columns: Sequence[Covariate]) -> np.ndarray:
-        """Another log's columns, as this agent saw its own."""
-        columns = named(columns, self.names)
+    def covariates(self, given: Sequence[Covariate]) -> np.ndarray:
+        """Encode another log's columns as the agent's own were."""
+        by_name = {column.name: column for column in given}
+        if absent := [name for name in self.names if name not in by_name]:
+            raise ValueError(
+                f"the agent was trained on the covariates {list(self.names)}, and this log lacks "
+                f"{absent}; list them in covariates="
+            )
+        columns = [by_name[name] for name in self.names]
         for at, column in enumerate(columns):
             was_numbers = self.encoders is None or self.encoders[at].categories is None
             if was_numbers != (column.categories is None):
@@ -72,75 +47,65 @@ class Training:
             if self.encoders is not None and not was_numbers:
                 self.encoders[at].refuse_other_spellings(column)
         if self.encoders is None:
-            return as_given(columns)
+            return unencoded(columns)
         return in_unit_ball(encoded(self.encoders, columns))
 
 
-def recorded(agent: Agent, training: Training | None) -> Agent:
-    return Agent(agent._form._replace(training=training), agent._settings, agent._values)
-
-
-def as_given(columns: Sequence[Covariate]) -> np.ndarray:
+def unencoded(columns: Sequence[Covariate]) -> np.ndarray:
     return np.column_stack([column.values for column in columns])
 
 
-def named(columns: Sequence[Covariate], names: Sequence[Column]) -> list[Covariate]:
-    by_name = {column.name: column for column in columns}
-    if absent := [name for name in names if name not in by_name]:
-        raise ValueError(
-            f"the agent was trained on the covariates {list(names)}, and this log lacks {absent}; "
-            "list them in covariates="
-        )
-    return [by_name[name] for name in names]
-
-
-def row_keys(
-    labels: pd.Index,
-    times: CensoredDelays | None,
-    columns: Sequence[Covariate],
-    unnamed: Context,
-    actions: Covariate,
-    propensities: np.ndarray,
-    rewards: np.ndarray,
-) -> RowKeys:
-    """`unnamed` is a run's contexts. Numbers are rounded, so that keys outlast a file."""
+def table_keys(
+    keys: np.ndarray, times: CensoredDelays | None, labels: pd.Index, propensities: np.ndarray
+) -> np.ndarray:
+    """Add the columns from TIME on to a whole table's `row_keys`, rounded to outlast a file."""
     stamps = np.zeros(len(labels))
     if times is not None:
         shown: Any = times.before_end(times.ages)
         stamps = shown.as_unit("s").asi8 if times.dated else shown.round(6)
-    contexts = _hash(hash_rows(unnamed, actions.values, rewards)[:, 0], *map(_portable, columns))
-    situations = _hash(stamps, contexts)
-    outcomes = _hash(_portable(actions), rewards != 0)
-    contents = _hash(situations, outcomes, propensities.astype(np.float32))
+    contents = _hash(*keys.T, stamps, propensities.astype(np.float32))
     repeats = pd.Series(contents).groupby(contents).cumcount().to_numpy()
-    exact = _hash(contents, repeats) + contents.sum()
     label = pd.util.hash_pandas_object(labels, index=False).to_numpy()
-    return RowKeys(exact, label, contexts, _hash(stamps), situations, outcomes)
+    table = np.full(len(labels), contents.sum() | np.uint64(1))
+    added = _hash(stamps), label, _hash(contents, repeats), table
+    return np.column_stack([keys, *(column.astype(np.uint32) for column in added)])
 
 
-def same_rows(
-    keys: np.ndarray, outcomes: np.ndarray, other_keys: np.ndarray, other_outcomes: np.ndarray
+def find_learnt(rows: np.ndarray, places: np.ndarray, learnt: np.ndarray) -> np.ndarray:
+    """Mark which of some `places` in a table an agent has learnt, given the keys of both.
+
+    In the very table that trained it, in any order, a row is known by its content. Another export
+    may keep only a row's context, its time, its label or its place, so each of those is tried.
+    """
+    learnt = np.pad(learnt, [(0, 0), (0, rows.shape[1] - learnt.shape[1])])
+    found = np.isin(rows[:, CONTENT], learnt[learnt[:, TABLE] == rows[0, TABLE], CONTENT])
+    for columns in ([CONTEXT], [TIME], [CONTEXT, TIME], [LABEL]):
+        found |= _match(_hash(*rows[:, columns].T), rows, _hash(*learnt[:, columns].T), learnt)
+    by_hand = learnt[learnt[:, TABLE] == 0]
+
+    def in_order(keys: np.ndarray) -> np.ndarray:
+        return _match(np.arange(len(keys)), keys, np.arange(len(by_hand)), by_hand)
+
+    return (found | in_order(rows))[places] | in_order(rows[places])
+
+
+def _match(
+    ids: np.ndarray, rows: np.ndarray, learnt_ids: np.ndarray, learnt: np.ndarray
 ) -> np.ndarray:
-    """Which rows are also in another table, by keys that were fixed before the action.
+    """Mark the rows whose ID was learnt, provided that the IDs name the same rows in both tables.
 
-    Unrelated tables may share keys, such as row numbers. Only the same rows also agree on their
+    Unrelated tables may share IDs, such as row numbers. Only the same rows also agree on their
     outcomes, the less common ones included.
     """
     own, other = (
-        pd.Series(values, index)[~pd.Index(index).duplicated(keep=False)]
-        for index, values in ((keys, outcomes), (other_keys, other_outcomes))
+        pd.Series(keys[:, OUTCOME], index)[~pd.Index(index).duplicated(keep=False)]
+        for index, keys in ((ids, rows), (learnt_ids, learnt))
     )
-    own, other = own.align(other, join="inner")
+    own, other = own.align(other[other != 0], join="inner")
     telling = own != own.mode().get(0)
     if telling.sum() < _FEW_MATCHES or (own == other)[telling].mean() < _AGREEMENT:
-        return np.zeros(len(keys), bool)
-    return np.isin(keys, other_keys)
-
-
-def _portable(column: Covariate) -> np.ndarray:
-    if column.categories is None:
-        return column.values.astype(np.float32)
-    return pd.util.hash_array(np.array(column.categories, object))[column.values]
+        return np.zeros(len(ids), bool)
+    return np.isin(ids, learnt_ids)
 
 
 def _hash(*columns: np.ndarray) -> np.ndarray:

@@ -159,6 +159,37 @@ def test_rows_that_were_learnt_by_hand_are_left_out_too():
         jb.evaluate(LOG, blind)
 
 
+def test_an_agent_knows_its_rows_after_any_trip_through_its_pytree():
+    agent = by_hand(X[:1500, None], FRAME[:1500])
+    expected = jb.evaluate(LOG[1500:], agent).value[:2]
+    for same in (
+        jax.device_put(agent),
+        jax.tree.map(np.array, agent),
+        jax.jit(lambda x: x)(agent),
+        jax.lax.scan(lambda x, _: (x, None), agent, length=2)[0],
+        jax.tree.map(lambda *both: np.stack(both)[1], by_hand(X[1500:, None], FRAME[1500:]), agent),
+    ):
+        table = jb.evaluate(LOG, same)
+        assert "1,500 of 3,000" in table.note[0]
+        np.testing.assert_allclose(table.value[:2], expected)
+
+
+def test_rows_that_were_learnt_in_a_scan_are_known():
+    def learn(agent, row):
+        return jb.learn(agent, jb.Context(covariates=row[0], arms=3), *row[1:]), None
+
+    def scanned(agent, rows):
+        return jax.lax.scan(learn, agent, (X[rows, None], LOG.actions[rows], LOG.rewards[rows]))[0]
+
+    agent = scanned(agent_of(policies.Greedy(), covariates=X[:1]), slice(600))
+    assert "2,400 of 3,000" in jb.evaluate(LOG, agent).note[0]
+    agent = scanned(agent, slice(600, 1200))
+    with pytest.raises(ValueError, match=r"only 1,024 of its 1,200 rows .* trained on this log's"):
+        jb.evaluate(LOG, agent)
+    with pytest.warns(UserWarning, match="only 1,024 of its 1,200 rows"):
+        jb.evaluate(LOG[1100:], agent)
+
+
 def regions(names, arms, seed, shift=0):
     """Only the arm that is named after a row's region pays, and only for those over 40."""
     rng = np.random.default_rng(seed)
