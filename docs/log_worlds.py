@@ -143,11 +143,13 @@ def added_and_retired(rng, rows=6000, window=3):
 
 
 def stale_rewards(rng, rows=6000, end=12):
-    """The rewards were exported on day `end`, and the rows on day 14."""
+    """The rewards were exported on day `end`, so later rows are cut, as the error asks."""
     frame, rates = even_trial(rng, rows, 2), np.array([0.1, 0.13])
     frame["reward"] = rng.uniform(size=rows) < rates[frame.arm]
     frame = censored(frame, rng.uniform(0, DAYS, rows), rng.exponential(2, rows), end)
-    return each_arm(frame, rates * stats.expon.cdf(7 / 2), LATE | {"until": None}, 7)
+    until = frame.bought.max()
+    frame = frame[frame.shown <= until]
+    return each_arm(frame, rates * stats.expon.cdf(7 / 2), LATE | {"until": until}, 7)
 
 
 def rising_rewards(rng, rows=20_000):

@@ -24,7 +24,7 @@ _UNITS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
 class CensoredDelays:
     """Lengths are in seconds if `until` is a date, and otherwise in the table's own unit."""
 
-    ages: np.ndarray  # [rows]: from each row's time to `until`; negative if the rewards stop first
+    ages: np.ndarray  # [rows]: from each row's time to `until`
     delays: np.ndarray  # [rows]: NaN where nothing has come
     until: pd.Timestamp | float
 

@@ -1,11 +1,11 @@
-"""Reading each row's age and delay, which needs the time at which the log really ends.
+"""Reading each row's age and delay, and checking that the rewards cover the whole log.
 
-If the end is put too late, rows whose rewards are still on the way count as failures. So the times
-are checked against the rewards that their own delays say were due.
+If rewards are missing from either end, rows that earned one count as failures. One rule guards
+against that: a silence at either end is refused if it is far longer than any inside the log.
+Silences are measured in the rewards that were due, so a campaign that has ended has none, and
+nights, weekends and monthly bills excuse their like.
 """
 
-import dataclasses
-import warnings
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,11 @@ from .._tables.table import FEW_ROWS, Column, Table
 from .._tables.times import Time, read_times
 from .delays import CensoredDelays
 
-# The rewards that must have been due in a gap for their absence to count. It takes fewer if the
-# user gave no end, and fewer still in a gap longer than the whole log before it.
-_DUE, _DUE_WITHOUT_END, _DUE_IN_LONG_GAP = 8, 5, 3
-_DUE_BEFORE_START = 15
+_LEAST_DUE = 8  # fewer rewards may be missing by chance
+_FAR_LONGER = 2  # times the longest silence inside the log
+_TRICKLE = 0.3  # of the rewards due: so few do not end a silence
+_CUT_SHORT = 0.6  # the same at the log's last time, which may be a part of a day
+_DELAYS = 64  # the quantiles that stand for all the delays
 _PLACEHOLDER = "if it stands for no reward yet, leave the cell empty"
 
 
@@ -31,7 +32,7 @@ def read_delays(
     time_format: str | None,
     rewarded: np.ndarray | None = None,
 ) -> CensoredDelays:
-    """`rewarded` marks the rows whose amount is not 0, if the table has amounts."""
+    """Read and check a table's times. `rewarded` marks its amounts other than 0, if it has any."""
     positions = [table.find(column) for column in (time, reward_time) if column is not None]
     columns, end, zone = read_times(table, positions, until, timezone, time_format)
     shown, came = columns[0], columns[-1]
@@ -44,119 +45,96 @@ def read_delays(
         problem = f"is a reward before its row's time, {own!r}; check the columns and time zones"
         raise table.error(positions[-1], early, problem)
 
-    def ending_at(last: Any) -> CensoredDelays:
-        stamp = pd.Timestamp(last) if dated else float(last)
+    def as_until(value: Any) -> pd.Timestamp | float:
         if zone is not None:
-            stamp = pd.Timestamp(last, tz="UTC").tz_convert(zone)
-        return CensoredDelays((last - shown) / unit, (came - shown) / unit, stamp)
+            return pd.Timestamp(value, tz="UTC").tz_convert(zone)
+        return pd.Timestamp(value) if dated else float(value)
 
     last = np.fmax(shown, came).max() if end is None else end[()]
-    read = ending_at(last)
     for at, values in zip(positions, columns, strict=True):
         if (late := values > last).any():
-            problem = f"is after the log's end, {read.until}; move until= later, or take out what "
-            raise table.error(at, late, f"{problem}was not known by then; {_PLACEHOLDER}")
-    if reward_time is None or pd.isna(came).all():
-        return dataclasses.replace(read, delays=np.full(len(shown), np.nan))
-
-    since = (last - came) / unit  # from each reward to the end
-    _refuse_placeholder(table, positions[1], since, rewarded)
-    _refuse_late_start(table, positions[1], read, since)
-    if end is None:
-        _refuse_far_rewards(table, positions[1], read, since)
-    if (
-        stop := _where_rewards_stop(read, since, _DUE if end is not None else _DUE_WITHOUT_END)
-    ) is None:
+            problem = f"is after the log's end, {as_until(last)}; move until= later, or take out "
+            raise table.error(at, late, f"{problem}what was not known by then; {_PLACEHOLDER}")
+    delays = np.full(len(shown), np.nan) if reward_time is None else (came - shown) / unit
+    read = CensoredDelays((last - shown) / unit, delays, as_until(last))
+    arrived = ~np.isnan(delays)
+    if rewarded is not None and arrived.any():  # a 0 at the latest time may mean none yet
+        arrived &= rewarded | (came < came[arrived].max())
+    if not arrived.any():
         return read
-    moved = ending_at(came[since == stop][0])
-    if end is None and _due(read, since, stop) < _DUE and stop < np.median(read.ages):
-        return moved  # it may well be chance, and little is left out
-    later = int(np.sum(moved.ages < 0))
-    after = int(np.sum(since < stop))
-    warnings.warn(
-        f"{table.source}: {after or 'no'} reward{'s' * (after > 1)} came in the last "
-        f"{read.in_words(stop)} before {read.until}, though about {_due(read, since, stop):,.0f} "
-        f"were due. So the log is taken to end at {moved.until}"
-        + f", and estimates leave out the {later:,} later row{'s' * (later > 1)}"
-        * (later > 0),
-        stacklevel=4,
-    )
-    return moved
 
-
-def _refuse_placeholder(
-    table: Table, at: int, since: np.ndarray, rewarded: np.ndarray | None
-) -> None:
-    """No cell is empty, and the latest time is far commoner than any other."""
-    counts = np.unique(since if rewarded is None else since[rewarded], return_counts=True)[1]
-    if np.isnan(since).any() or len(counts) < 2:
-        return
-    if counts[0] >= max(FEW_ROWS, 5 * counts[1:].max(), counts.sum() / 10):
+    times, counts = np.unique(came[arrived], return_counts=True)
+    latest = arrived & (came == times[-1])
+    if not np.isnan(delays).any() and _is_placeholder(counts):
         problem = f"is the latest time, and far commoner than any other; {_PLACEHOLDER}"
-        raise table.error(at, since == since.min(), problem)
-
-
-def _refuse_far_rewards(table: Table, at: int, read: CensoredDelays, since: np.ndarray) -> None:
-    """Rewards that follow a gap longer than the whole log before it, where more were due."""
-    times = np.unique(since[~np.isnan(since)])  # the latest first
-    far = (np.diff(times) > read.ages.max() - times[1:]) & (times[:-1] < np.median(read.ages))
-    for number in np.flatnonzero(far)[::-1]:
-        end, start = times[number : number + 2]
-        after = since <= end
-        repeated = np.count_nonzero(since == end) >= FEW_ROWS and number == 0
-        if repeated or _due(read, since, start, end) >= _DUE_IN_LONG_GAP:
-            problem = f"comes {read.in_words(start - end)} after the reward before it"
-            remedy = f"correct it, or give until= if it is right; {_PLACEHOLDER}"
-            raise table.error(at, after, f"{problem}, so the log's end is unclear; {remedy}")
-
-
-def _refuse_late_start(table: Table, at: int, read: CensoredDelays, since: np.ndarray) -> None:
-    """The first reward follows a silence far longer than any other, as if orders were cut off."""
-    times = np.unique(since[~np.isnan(since)])
-    start, later = times[-1], read.take(read.ages <= times[-1])
-    delays = later.delays[~np.isnan(later.delays)]
-    if not delays.size or len(times) < FEW_ROWS:
-        return
-    # For each delay of the later rows, the rows whose reward would have come before the first.
-    rows = len(read.ages) * read.share_as_old_as(start + delays)
-    due = np.sum(rows / later.share_as_old_as(delays)) / len(later.ages)
-    # The usual wait of the earlier rows must outlast the lulls between batches.
-    silence = np.median(read.ages[read.ages >= start]) - start
-    if due >= _DUE_BEFORE_START and silence > np.diff(times[len(times) // 10 :]).max():
-        problem = f"is the first reward, though about {due:,.0f} were due before it"
+        raise table.error(positions[1], latest, problem)
+    before_end = (last - times) / unit
+    earlier, due = _count_due(read, delays[arrived], before_end)
+    silences, left = _measure_silences(earlier, due, counts, before_end)
+    began, excuses = _find_last_silence(read, silences, left, before_end, end is not None)
+    if _stands_out(silences[began + 1 :].max(), excuses):
+        stop = as_until(times[began])
+        problem = (
+            f"is the latest reward, and the log's end is unclear: about "
+            f"{counts.sum() - due[began]:,.0f} were due between {stop} and {read.until}, where "
+            f"{counts[began + 1 :].sum():,} came. If the rewards are complete only until then, "
+            f"give until={str(stop) if dated else stop!r} and take out what is later; correct a "
+            f"time that is wrong; {_PLACEHOLDER}"
+        )
+        raise table.error(positions[1], latest, problem)
+    if len(times) > 1 and _stands_out(silences[0], silences[1:-1]):
+        problem = f"is the first reward, though about {silences[0]:,.0f} were due before it"
         remedy = "add the earlier rewards, or take out the rows before this time"
-        raise table.error(at, since == start, f"{problem}; {remedy}")
+        raise table.error(positions[1], arrived & (came == times[0]), f"{problem}; {remedy}")
+    return read
 
 
-def _where_rewards_stop(read: CensoredDelays, since: np.ndarray, least: int) -> float | None:
-    """How long before the end the rewards stop, but for a few stragglers, if they clearly do."""
-    times, counts = np.unique(since[~np.isnan(since)], return_counts=True)
-    later = np.cumsum(counts) - counts
-    tried = np.unique(np.geomspace(1, len(times) // 10 + 2, 30).astype(int) - 1)
-    found = []  # the log-likelihood ratio of a stop at each time
-    for number in tried[tried < len(times)]:
-        gap, due = times[number], _due(read, since, times[number])
-        # Where times are whole days, the last day may have been cut short.
-        share = 0.6 if number == 1 and times[0] == 0 else 0.3
-        enough = _DUE_IN_LONG_GAP if gap > read.ages.max() - gap else least
-        clear = due - later[number] >= enough + 4 * np.sqrt(later[number])
-        if clear and later[number] <= share * due:
-            evidence = due - later[number] * (1 + np.log(due / np.maximum(later[number], 1)))
-            found.append((evidence, float(gap)))
-    return max(found)[1] if found else None
+def _is_placeholder(counts: np.ndarray) -> bool:
+    """Tell whether the latest reward time is so common that it must stand for an empty cell."""
+    return len(counts) > 1 and counts[-1] >= max(FEW_ROWS, 5 * counts[:-1].max(), counts.sum() / 10)
 
 
-def _due(read: CensoredDelays, since: np.ndarray, start: float, end: float = 0.0) -> float:
-    """The rewards expected in a gap, from the delays seen before it. Times count back from the end.
+def _count_due(read: CensoredDelays, delays: np.ndarray, before_end: np.ndarray) -> np.ndarray:
+    """Return `[2, times]`: the rewards expected before each time, and up to and including it.
 
-    None is due in a lull like those that recur, as when rewards are entered nightly.
+    A reward that took d is as likely to have come from any row at least d old.
     """
-    before = since >= start
-    recent = np.sort(since[before])[: before.sum() // 2 + 1]
-    stride = 1 + 2 * np.count_nonzero((since < start) & (since > end))
-    lulls = recent[stride:] - recent[: max(len(recent) - stride, 0)] > start - end
-    if np.count_nonzero(np.diff(lulls, prepend=False) & lulls) >= 3:
-        return 0.0
-    # For each delay, the share of rows whose reward would have come in the gap.
-    delays = np.sort(read.delays[before])
-    return float(np.sum(read.share_as_old_as(delays + end) - read.share_as_old_as(delays + start)))
+    typical = np.quantile(delays, (np.arange(_DELAYS) + 0.5) / _DELAYS, method="inverted_cdf")
+    sides = (before_end + 1e-9 * read.ages.max() * np.array([[1], [-1]])).clip(0)
+    shares = sum(read.share_as_old_as(sides + d) / read.share_as_old_as(d) for d in typical)
+    return np.asarray(shares) * len(delays) / _DELAYS
+
+
+def _measure_silences(
+    earlier: np.ndarray, due: np.ndarray, counts: np.ndarray, before_end: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the silence before each reward time and before the end, and what each time leaves.
+
+    This is Page's CUSUM: it rises by the rewards due, and each reward takes several off it, down to
+    0. The first reward resets it.
+    """
+    falls = counts / np.where(before_end > 0, _TRICKLE, _CUT_SHORT)
+    walk = np.cumsum(np.append(0, np.diff(due) - falls[1:]))
+    left = walk - np.minimum.accumulate(walk)
+    return np.append(0, left - due) + np.append(earlier, counts.sum()), left
+
+
+def _find_last_silence(
+    read: CensoredDelays,
+    silences: np.ndarray,
+    left: np.ndarray,
+    before_end: np.ndarray,
+    end_given: bool,
+) -> tuple[int, np.ndarray]:
+    """Return the reward time after which the last silence began, and those that may excuse it."""
+    # A reward that itself sets the log's end cannot show that the rewards go on until then.
+    witnesses = len(left) - (not end_given and before_end[-1] == 0)
+    began = int(np.flatnonzero(left[: max(witnesses, 1)] == 0)[-1])
+    # No earlier silence is like one that is most of the log, or that follows the only batch so far.
+    stray_end = not end_given and before_end[began] > read.ages.max() / 2
+    lone_batch = len(left) == 1 and read.ages.min() < before_end[0]
+    return began, silences[: 0 if stray_end or lone_batch else began + 1]
+
+
+def _stands_out(silence: float, others: np.ndarray) -> bool:
+    return bool(silence >= max(_LEAST_DUE, _FAR_LONGER * others.max(initial=0)))

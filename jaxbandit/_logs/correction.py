@@ -42,7 +42,7 @@ def corrected(
     """
     if problem := times.unsupported(window):
         raise NoEstimateError(f"its rows {problem}")
-    rows, delays, amounts = orders.within(window, times.ages)
+    rows, delays, amounts = orders.within(window)
     count, seen = len(weights), weights[rows] * amounts
     shares, least = times.share_as_old_as(delays), float(times.share_as_old_as(window))
     groups = np.full(count, -1)  # the row's arm, if it has a G of its own

@@ -19,9 +19,8 @@ class Orders(NamedTuple):
     delays: np.ndarray
     amounts: np.ndarray
 
-    def within(self, window: float, ages: np.ndarray) -> "Orders":
-        """Those that came within the window, and before the log's end."""
-        seen = self.delays <= np.minimum(window, ages[self.rows])
+    def within(self, window: float) -> "Orders":
+        seen = self.delays <= window
         return Orders(*(column[seen] for column in self))
 
     def take(self, rows: np.ndarray) -> "Orders":

@@ -107,7 +107,7 @@ def evaluate(
 def _resolve(
     log: Log, window: float | None, estimators: Estimators, name: str, target: Target
 ) -> Judged:
-    rows = np.ones(len(log), bool) if log._times is None else log._times.ages >= 0
+    rows = np.ones(len(log), bool)
     if isinstance(target, str):
         checks.one_of("target", target, ["logged"])
         # Weights would assume that the logging policy has not changed.

@@ -23,7 +23,7 @@ def of_delays(
 ) -> Empirical | ByArm:
     """G is counted among each arm's own rows, which are young if it came into favour lately."""
     times.require_support(window, "the log's rows")
-    rows, delays, _ = orders.within(window, times.ages)
+    rows, delays, _ = orders.within(window)
     weights, laws = weights_for_law(times, actions, rows, delays, window), []
     for number, arm in enumerate(arms):
         own, played = actions[rows] == number, np.flatnonzero(actions == number)

@@ -118,7 +118,7 @@ class Log:
             decision: its ID, if the table repeats a decision for each of its orders. Each such row
                 has that order's `reward` and `reward_time`, and the decision earns their sum.
             until: when the log ends; by default, at its latest time. If the rewards clearly stop
-                earlier, the log ends there, and a warning says so.
+                earlier, the log is refused, and the error says what to give.
             timezone: where times that name no zone were taken, such as "Europe/Paris".
             time_format: how dates are written, such as "%d/%m/%Y %H:%M", where that is ambiguous.
             categorical, numeric: columns whose type is not to be inferred.
@@ -434,7 +434,7 @@ class Log:
         if window is None:
             return self.rewards, np.ones(len(self), bool)
         times, orders = self._delayed()
-        rows, _, amounts = orders.within(window, times.ages)
+        rows, _, amounts = orders.within(window)
         return np.bincount(rows, amounts, len(self)).astype(float), times.ages >= window
 
     def _in_order(self) -> Self:

@@ -239,7 +239,7 @@ def _rows(log: Log, window: Length | None) -> Rows:
     if length is not None:
         times, orders = log._delayed()
         # A decision's reward is known when its last order within the window has come.
-        rows, waited, _ = orders.within(length, times.ages)
+        rows, waited, _ = orders.within(length)
         np.maximum.at(delays, rows, waited)
         delays[np.bincount(rows, minlength=len(log)) == 0] = length
         log = log._settled(length)  # the first rows, now that the oldest come first

@@ -1,5 +1,6 @@
 """Where a log ends, and how long a window it can support."""
 
+import re
 import warnings
 
 import numpy as np
@@ -33,29 +34,43 @@ def assert_right(log):
     assert_covers(jb.evaluate(log, EVEN, window=7), TRUTH, within=0.009)
 
 
+def remedied(frame, until):
+    """The log, after doing as its error says."""
+    with pytest.raises(ValueError, match=r"end is unclear.*take out what is later") as refusal:
+        log_of(frame, until=until)
+    until = float(re.search(r"until=(\S+)", str(refusal.value))[1])
+    frame, late = frame[frame.shown <= until], frame.bought > until
+    return log_of(
+        frame.assign(bought=frame.bought.mask(late), reward=frame.reward * ~late), until=until
+    )
+
+
 def test_one_time_a_year_late_does_not_age_the_other_rows():
     frame = fortnight()
     frame.loc[frame.bought.isna().idxmax(), "shown"] += 365
-    with pytest.warns(UserWarning, match="leave out the .* later row"):
-        log = log_of(frame)
-    assert_right(log)
-    assert log.delays(window=7).time_per_round == pytest.approx(14 / 40_000, rel=0.01)
+    assert_right(remedied(frame, None))
 
 
 @pytest.mark.parametrize("until", [None, 14, 20])
 @pytest.mark.parametrize("stragglers", [0, 3])
-def test_a_log_ends_where_its_rewards_stop(until, stragglers):
+def test_rewards_that_stop_early_are_refused_with_the_remedy(until, stragglers):
     frame, whole = fortnight(end=12), fortnight()
     late = whole.index[whole.bought > 12][:stragglers]
     frame.loc[late] = whole.loc[late]
-    with pytest.warns(UserWarning, match=r"taken to end at 11\.9"):
-        log = log_of(frame, until=until)
-    assert_right(log)
-    with pytest.warns(UserWarning, match="taken to end"):
-        law = delays.Empirical.from_times(
+    assert_right(remedied(frame, until))
+    with pytest.raises(ValueError, match=r"give until=11\.9"):
+        delays.Empirical.from_times(
             frame, "shown", "bought", window=7, time_per_round=1, until=until
         )
-    assert law.weights.sum() == pytest.approx(TRUTH, abs=0.004)
+
+
+def test_the_remedy_names_a_date_that_until_takes():
+    frame, zone = shop(6000), {"timezone": "Europe/Paris"}
+    frame["bought"] = frame.bought.dt.floor("s").where(frame.bought < "2026-01-12")
+    with pytest.raises(ValueError, match="end is unclear") as refusal:
+        read(frame, until="2026-01-15", **zone)
+    until = re.search(r"until='(.*?)'", str(refusal.value))[1]
+    read(frame[frame.shown <= frame.bought.max()], until=until, **zone)
 
 
 @pytest.mark.parametrize(
@@ -70,32 +85,59 @@ def test_a_date_that_stands_for_no_reward_is_refused(written, rows):
 
 
 def test_one_reward_a_year_late_is_refused_with_its_row():
-    frame = fortnight(600)
+    frame = fortnight(1000)
     row = frame.bought.first_valid_index()
     frame.loc[row, "bought"] += 365
     with pytest.raises(ValueError, match=f"data row {row + 1}: .*end is unclear"):
         log_of(frame)
 
 
-def test_whole_days_end_with_the_last_whole_one():
-    frame = fortnight()
-    days = frame.assign(shown=frame.shown // 1, bought=frame.bought // 1)
-    expected = jb.evaluate(log_of(days, until=13), EVEN, window=7)
-    with pytest.warns(UserWarning, match="no reward came in the last 1 before 14"):
-        log = log_of(days, until=14)
-    pd.testing.assert_frame_equal(jb.evaluate(log, EVEN, window=7), expected)
-    cut = fortnight(days=13.25)
-    with pytest.warns(UserWarning, match="taken to end at 12"):
-        log = log_of(cut.assign(shown=cut.shown // 1, bought=cut.bought // 1))
-    assert_right(log)
+def test_a_last_day_that_is_empty_or_cut_short_is_refused():
+    for days, until in ((14, 14), (13.25, None)):
+        frame = fortnight(days=days)
+        log = remedied(frame.assign(shown=frame.shown // 1, bought=frame.bought // 1), until)
+        assert log.to_frame().time.max() == days // 1 - 1
+        assert_right(log)
 
 
 def test_rewards_that_have_only_just_resumed_do_not_count_as_all():
     frame = fortnight()
     held = frame.bought.between(12, 13.8)
-    with pytest.warns(UserWarning, match=r"taken to end at 11\.9"):
-        log = log_of(frame.assign(bought=frame.bought.mask(held), reward=frame.reward * ~held))
-    assert_right(log)
+    frame = frame.assign(bought=frame.bought.mask(held), reward=frame.reward * ~held)
+    assert_right(remedied(frame, None))
+
+
+def after_weekends(times):
+    """Day 0 is a Monday. What would be ordered at a weekend is ordered on the Monday after it."""
+    return np.where(times % 7 >= 5, np.ceil(times / 7) * 7 + (times % 7 - 5) / 2, times)
+
+
+ORDINARY = {  # the days over which rows are shown, when an order is entered, and the log's end
+    "an e-mail sent all at once": (0, lambda times: times, 14),
+    "a campaign that has ended": (14, lambda times: times, 90),
+    "orders entered nightly": (27.9, np.ceil, 27.9),
+    "orders billed monthly": (175, lambda times: np.ceil(times / 30) * 30, 175),
+    "an ended campaign, billed once": (14, lambda times: np.full_like(times, 45), 90),
+    "no orders at weekends, exported on a Monday": (28, after_weekends, 28),
+}
+
+
+@pytest.mark.parametrize("until_given", [True, False])
+@pytest.mark.parametrize("kind", ORDINARY)
+def test_an_ordinary_log_is_read_whole(kind, until_given):
+    days, entered, end = ORDINARY[kind]
+    for seed, rows in enumerate((300, 3000, 30_000)):
+        rng = np.random.default_rng(seed)
+        frame, shown = clicks(rng, (0.1, 0.1), rows).frame, rng.uniform(0, days, rows)
+        frame = censored(frame, shown, entered(shown + rng.exponential(2, rows)) - shown, end)
+        frame["bought"] = frame.bought.round(9)
+        log = log_of(frame, until=end if until_given else None)
+        last = end if until_given else frame[["shown", "bought"]].max(axis=None)
+        assert f"until {float(last)}" in repr(log)
+        old = frame[frame.shown <= last - 7]
+        table = jb.evaluate(log, "logged", window=7)
+        assert table.effective_rows[0] == pytest.approx(len(old))
+        assert table.value[0] == pytest.approx(np.mean(old.bought - old.shown <= 7))
 
 
 @pytest.mark.parametrize("start", [3, 8])
@@ -110,19 +152,12 @@ def test_rewards_that_start_after_the_rows_are_refused(start):
 
 def test_sound_logs_keep_their_end():
     frame = fortnight(6000)
-    nightly = np.ceil(frame.bought - 0.1) + 0.1
     by_day = np.ceil(frame.bought) + stats.beta(5, 5).rvs(6000, 0) - 0.15  # rare at night
     by_day = by_day.where((by_day <= 14) & (by_day > frame.shown))
     campaign = frame.assign(
         shown=frame.shown / 14, bought=frame.shown / 14 + np.exp(frame.bought / 3)
     )
     sound = [
-        (
-            frame.assign(
-                bought=nightly.where(nightly <= 14), reward=frame.reward * (nightly <= 14)
-            ),
-            14,
-        ),
         (frame.assign(bought=frame.shown + 30), 200),  # every reward is in
         (frame.assign(bought=frame.bought * 0 + 60), 60),  # all at once, long after
         (frame.assign(bought=frame.bought.fillna(14)), 14),  # a reward of 0 at the end
