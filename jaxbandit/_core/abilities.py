@@ -17,11 +17,12 @@ from .values import ANY_REWARD, Clock, Decision, Flags, Spec, State
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 # Each of these describes another method, and is out of date once a subclass overrides that.
-_MIRRORS = {"learn": "observe", "widths": "select"}
+_MIRRORS = {"learn": "observe", "widths": "select", "probabilities": "select"}
 _WITHOUT = {
     "learn": "cannot learn from history that it did not choose",
     "predict": "predicts no rewards",
     "widths": "has no confidence widths",
+    "probabilities": "cannot tell each arm's probability",
     "estimate": "keeps no estimate",
 }
 
@@ -155,6 +156,21 @@ class Queries:
             `[arms]` widths.
         """
         raise _lacking(self, "widths")
+
+    @default
+    def probabilities(self, state: State, key: Array, context: Context, clock: Clock) -> Array:
+        """Each arm's probability of being chosen next, for `evaluate` and `Log.from_run`.
+
+        A subclass that overrides `select` can use it only by overriding it too.
+
+        Args:
+            state, context, clock: as the next `select` would be given them.
+            key: likewise. Only a policy that estimates them, without bias, needs it.
+
+        Returns:
+            `[arms]` probabilities that sum to 1.
+        """
+        raise _lacking(self, "probabilities")
 
     @default
     def learn(

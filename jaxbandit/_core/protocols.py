@@ -36,6 +36,7 @@ class Policy(Component, Signals, Stopping, Queries, Checks):
     | take signals before the reward | `observe_signal` |
     | stop early, and state a conclusion | `finished`, `conclude`, `follow_up`, `maximize` |
     | answer an `Agent`, or learn from history | `estimate`, `predict`, `widths`, `learn` |
+    | be evaluated on a log exactly, and not by sampling | `probabilities` |
     | stop a run that has gone wrong | `reward_range`, `errors`, `warnings` |
 
     Examples:

@@ -11,9 +11,10 @@ from jax import Array
 from .._agent.agent import Agent, Shapes
 from .._agent.learnt_rows import row_keys
 from .._agent.steps import check, select
+from .._core.abilities import has
+from .._core.component import full_precision
 from .._core.context import Context
-from .._core.protocols import Policy
-from .._numerics.choices import evenly, tied_for_best
+from .._core.protocols import Clock, Policy
 from .._tables.table import FEW_ROWS
 from .availability import NEGLIGIBLE
 from .log import Log
@@ -21,7 +22,7 @@ from .model import FOLDS, TEACHERS
 from .reading import arm_numbers
 from .training import CONTEXT, OUTCOME, Encoding, find_learnt, unencoded
 
-_DRAWS = 32  # for each row, of an agent whose probabilities have no closed form
+_DRAWS = 32  # for each row, of a policy that has no `probabilities`
 _CHUNK_ENTRIES = 2**18
 
 
@@ -155,29 +156,30 @@ def _ask_all(agent: Agent, contexts: Context, count: int, size: int | None = Non
         rows = np.minimum(np.arange(first, first + size), count - 1)  # one shape, one compile
         chunks.append(_ask(agent, rows, jax.tree.map(itemgetter(rows), contexts)))
     probabilities = np.concatenate(chunks, dtype=float)[:count]
-    if not np.isfinite(probabilities).all():
-        raise ValueError("the agent's scores are NaN in some rows of the log")
+    valid = probabilities.shape[1:] == (contexts.arms,) and (probabilities >= 0).all()
+    if not (valid and np.allclose(probabilities.sum(axis=1), 1, atol=1e-3)):
+        raise ValueError(
+            "in some rows of the log the agent's scores are NaN, or its probabilities are not one "
+            "for each arm, from 0 and with a sum of 1"
+        )
     return probabilities
 
 
 @jax.jit
 def _ask(agent: Agent, rows: Array, contexts: Context) -> Array:
-    def one_draw(key: Array, context: Context) -> tuple[Array, Array, Array]:
-        """The arm played, the probabilities that it seems drawn from, and whether they fit."""
+    def played(key: Array, context: Context) -> Array:
         decision = select(agent, key, context)[1]
-        played, scores = jax.nn.one_hot(decision.action, context.arms), decision.scores
-        if scores is None or scores.shape != played.shape:
-            return played, played, jnp.array(False)
-        drawn = (scores[decision.action] == decision.propensity) & (scores.min() >= 0)
-        drawn &= jnp.isclose(scores.sum(), 1)
-        shares = jnp.where(drawn, scores, evenly(tied_for_best(scores, context)))
-        fits = jnp.isclose(shares[decision.action], decision.propensity)
-        return jnp.where(jnp.isnan(scores).any(), jnp.nan, played), shares, fits
+        faulty = decision.scores is not None and jnp.isnan(decision.scores).any()
+        return jnp.where(faulty, jnp.nan, jax.nn.one_hot(decision.action, context.arms))
 
     def one_row(row: Array, context: Context) -> Array:
-        keys = jax.random.split(jax.random.fold_in(jax.random.key(0), row), _DRAWS)
-        played, shares, fits = jax.vmap(one_draw, (0, None))(keys, context)
-        # How often each arm was drawn is an unbiased estimate, and its noise enters the intervals.
-        return jnp.where(fits.all(), shares, played).mean(axis=0)
+        key, policy = jax.random.fold_in(jax.random.key(0), row), agent.policy
+        if has(policy, "probabilities"):
+            clock = Clock(agent.round + 1, agent.pending)
+            with full_precision():
+                given = policy.probabilities(agent.state, key, agent._accept(context), clock)
+            return jnp.asarray(given, float)
+        # How often each arm is drawn is an unbiased estimate, and its noise enters the intervals.
+        return jax.vmap(played, (0, None))(jax.random.split(key, _DRAWS), context).mean(axis=0)
 
     return jax.vmap(one_row)(rows, contexts)

@@ -229,7 +229,7 @@ class Log:
 
         Args:
             policy, env, delay, horizon: as in `simulate`. The policy must give its propensities,
-                which the Thompson-sampling policies are asked to do.
+                or have `probabilities`, as the Thompson-sampling policies do.
             seed: the run uses the same random numbers as this seed of `simulate`.
             until: the round after which the log is cut; by default, the horizon. Later rows are
                 left out, and rewards that had not come by then are missing.

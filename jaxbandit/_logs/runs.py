@@ -1,6 +1,5 @@
 """A simulated run, as its logger would have seen it."""
 
-import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -10,15 +9,17 @@ from jax import Array
 
 from .._agent.steps import check
 from .._censoring.delays import CensoredDelays
+from .._core.abilities import has
 from .._core.context import Context
-from .._core.protocols import Delay, Environment, Policy
+from .._core.protocols import Choice, Clock, Delay, Environment, Policy, State
+from .._engine.calls import check_rewards
 from .._engine.checkpoints import whole_number
 from .._engine.metrics import Snapshot
 from .._engine.rollout import rollout
 from .._engine.streams import open_env, spec_of
 from .._numerics.draws import seed_key
 from .._study.grid import seed_range
-from ..policies import BetaTS, OTFLinTS, Thompson
+from ..policies import Naive
 
 
 class Recorded(NamedTuple):
@@ -29,11 +30,23 @@ class Recorded(NamedTuple):
     times: CensoredDelays
 
 
+class Logged(Naive):
+    """Plays as `base` does, and takes each propensity from its `probabilities`."""
+
+    def select(
+        self, state: State, key: Array, context: Context, clock: Clock
+    ) -> tuple[State, Choice]:
+        chances = jnp.asarray(self.base.probabilities(state, key, context, clock))
+        state, choice = self.base.select(state, key, context, clock)
+        return state, choice._replace(propensity=chances[choice.action])
+
+
 def record(
     policy: Policy, env: Environment, delay: Delay, horizon: int, seed: int, until: int | None
 ) -> Recorded:
-    if isinstance(policy, BetaTS | OTFLinTS | Thompson):
-        policy = dataclasses.replace(policy, propensities=True)  # which changes no choice
+    if has(policy, "probabilities"):
+        check_rewards(policy, env)  # under its own name
+        policy = Logged(policy)
     key = seed_key(jnp.uint32(seed_range(range(seed, seed + 1))[0]))
     run = rollout(policy, env, delay, key, horizon=horizon, trace=True, record={"seen": _seen})
     check(run)
@@ -45,8 +58,8 @@ def record(
     if np.isnan(traced["propensity"]).any():
         raise ValueError(
             f"{type(policy).__name__} does not give the probabilities of its choices, and a log "
-            "needs them; log a policy that does, such as Uniform, EpsilonGreedy, SquareCB or "
-            "Thompson(propensities=True)"
+            "needs them; define its probabilities method, or log a policy such as Uniform, "
+            "EpsilonGreedy, SquareCB or Thompson"
         )
     ages = np.arange(rows - 1, -1, -1.0)
     came = traced["reward_delay"] <= ages

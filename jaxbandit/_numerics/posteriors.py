@@ -4,6 +4,7 @@ Every posterior lays panels around its own mean, so a narrow one is resolved bes
 Gauss-Legendre nodes on those panels give each one's mass, and its distribution function too.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from numpy.polynomial import legendre
 from . import series
 
 _EDGES = np.array([-12, -4.5, -2, 0, 2, 4.5, 12])  # of the panels, in standard deviations
+_FEW_ARMS = 8
 _NODES, _WEIGHTS = legendre.leggauss(4)
 # Row j takes a density at node j to the integral up to each node, of the polynomial through all.
 _UP_TO = legendre.legval(
@@ -51,13 +53,13 @@ class Posteriors(NamedTuple):
 
 def best(arms: Posteriors) -> Callable[[Array], Array]:
     """From a mask of live arms to each one's probability of being the highest of them."""
-    mass, below = _tabulate(arms)
+    return functools.partial(highest, *_tabulate(arms))
 
-    def among(live: Array) -> Array:
-        chances = _sum_over_lead(mass, below, live)
-        return chances / jnp.sum(chances)
 
-    return among
+def highest(mass: Array, below: Array, live: Array) -> Array:
+    """Return each live arm's probability of being the highest, from what `tabulate` gave."""
+    chances = _sum_over_lead(mass, below, live)
+    return chances / jnp.sum(chances)
 
 
 def within(arms: Posteriors, live: Array, margin: Array) -> Array:
@@ -97,8 +99,12 @@ def _probability(terms: Array) -> Array:
 
 def _sum_over_lead(mass: Array, factors: Array, live: Array) -> Array:
     """For each live arm, the integral of its density times the other live arms' factors."""
-    others = live & ~jnp.eye(len(live), dtype=bool)
-    products = jnp.prod(jnp.where(others[:, :, None, None], factors, 1), axis=1)
+    if len(live) <= _FEW_ARMS:
+        others = live & ~jnp.eye(len(live), dtype=bool)
+        products = jnp.prod(jnp.where(others[:, :, None, None], factors, 1), axis=1)
+    else:  # dividing is slower for each node, but takes time linear in the arms
+        factors = jnp.where(live[:, None, None], jnp.maximum(factors, 1e-20), 1)
+        products = jnp.prod(factors, axis=0) / factors
     return jnp.where(live, jnp.maximum(jnp.sum(mass * products, axis=(1, 2)), 0), 0)
 
 
@@ -109,24 +115,37 @@ def _log1p(x: Array) -> Array:
 
 
 def _tabulate(arms: Posteriors) -> tuple[Array, Array]:
-    """`[arms, panels, nodes]`: each posterior's mass at the nodes, and its share below them."""
     mean, sd, counts = jax.tree.map(lambda each: each[:, None], arms)
     sd = jnp.maximum(sd, 100 * jnp.finfo(sd.dtype).eps * abs(mean))  # or its panels would vanish
     reach = sd * _EDGES.astype(sd.dtype)
     if counts is not None:
         to_zero, to_one = (count / sum(counts) for count in counts)
         reach = jnp.clip(reach, -to_zero, to_one)
-    edges = jnp.sort(jnp.ravel(mean + reach))
+
+    def log_density(offsets: Array) -> Array:
+        if counts is None:
+            return -((offsets / sd[..., None]) ** 2) / 2
+        # Relative to the density at the mean, so that large counts do not cancel.
+        a, b, down, up = (x[..., None] for x in (*counts, to_zero, to_one))
+        return (a - 1) * _log1p(offsets * (1 / down)) + (b - 1) * _log1p(offsets * (-1 / up))
+
+    return tabulate(arms.mean, reach, log_density)
+
+
+def tabulate(
+    centres: Array, reach: Array, log_density: Callable[[Array], Array]
+) -> tuple[Array, Array]:
+    """Return `[arms, panels, nodes]`: each law's mass at the nodes, and its share below them.
+
+    `reach` is `[arms, edges]`. It and `log_density` measure from each law's own centre.
+    """
+    dtype, centres = reach.dtype, centres[:, None]
+    edges = jnp.sort(jnp.ravel(centres + reach))
     half = jnp.diff(edges)[:, None] / 2
-    offsets = edges[:-1, None] - mean[..., None] + half * (1 + _NODES).astype(sd.dtype)
+    offsets = edges[:-1, None] - centres[..., None] + half * (1 + _NODES).astype(dtype)
     inside = (offsets > reach[:, :1, None]) & (offsets < reach[:, -1:, None])
-    if counts is None:
-        logs = -((offsets / sd[..., None]) ** 2) / 2
-    else:  # relative to the density at the mean, so that large counts do not cancel
-        a, b, to_zero, to_one = (x[..., None] for x in (*counts, to_zero, to_one))
-        logs = (a - 1) * _log1p(offsets * (1 / to_zero)) + (b - 1) * _log1p(offsets * (-1 / to_one))
-    heights = jnp.where(inside, jnp.exp(logs), 0) * half
-    weights, up_to = (x.astype(sd.dtype) for x in (_WEIGHTS, _UP_TO))
+    heights = jnp.where(inside, jnp.exp(log_density(offsets)), 0) * half
+    weights, up_to = (x.astype(dtype) for x in (_WEIGHTS, _UP_TO))
     panels = heights @ weights
     before = jnp.cumsum(panels, axis=1) - panels
     scale = 1 / jnp.sum(panels, axis=1)[:, None, None]

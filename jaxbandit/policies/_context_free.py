@@ -18,7 +18,7 @@ from .._numerics import draws
 from .._numerics.choices import choose_best, choose_random
 from .._numerics.divergence import confidence_bound
 from .._numerics.sums import Sum, softmax
-from ._probability_matching import beta_probabilities, with_propensity
+from ._probability_matching import beta_probabilities, drawn_from, matched, with_propensity
 
 
 class Uniform(Policy):
@@ -33,6 +33,8 @@ class Uniform(Policy):
         self, state: State, key: Array, context: Context, clock: Clock
     ) -> tuple[State, Choice]:
         return state, choose_random(key, jnp.ones(context.arms), context)
+
+    probabilities = drawn_from
 
     def observe(self, state: State, decision: Decision, reward: Array, clock: Clock) -> State:
         return state
@@ -180,6 +182,8 @@ class BetaTS(CountingPolicy):
         probabilities = beta_probabilities(*posterior, context)
         return state, with_propensity(choice, key, probabilities, self.floor, context)
 
+    probabilities = matched
+
     def widths(self, state: Counts, context: Context, clock: Clock) -> Array:
         mean = self.estimate(state)
         return jnp.sqrt(mean * (1 - mean) / (sum(self._posterior(state)) + 1))
@@ -236,6 +240,8 @@ class EXP3(Policy):
         self, state: Weights, key: Array, context: Context, clock: Clock
     ) -> tuple[Weights, Choice]:
         return state, choose_random(key, softmax(state.logs, context.available), context)
+
+    probabilities = drawn_from
 
     def observe(self, state: Weights, decision: Decision, reward: Array, clock: Clock) -> Weights:
         return state.charge(decision.action, (1 - reward) / decision.propensity)

@@ -20,6 +20,7 @@ from .._core.protocols import (
     State,
 )
 from .._numerics.choices import choose_random, evenly, masked_scores, tied_for_best
+from ._probability_matching import drawn_from
 
 BAD_PREDICTION = "the oracle predicted a reward that is NaN or outside [0, 1]; check its functions"
 _BARRIER_STEPS = 8
@@ -69,6 +70,8 @@ class OraclePolicy(Policy):
         state = state._replace(mispredicted=state.mispredicted | invalid)
         memo = partial.begin(self._update, (context, choice.action), (state.oracle, 0.0))
         return state, choice._replace(memo=memo)
+
+    probabilities = drawn_from
 
     def observe(
         self, state: OracleState, decision: Decision, reward: Array, clock: Clock

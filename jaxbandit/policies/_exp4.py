@@ -15,6 +15,7 @@ from .._numerics.advice import Ballot, Experts, ask_experts, votes
 from .._numerics.choices import choose_random
 from .._numerics.sums import Sum, softmax
 from ._doubling import Epoch
+from ._probability_matching import drawn_from
 
 BAD_EXPERT = "an expert names an arm that does not exist, or a context's index is not in its table"
 
@@ -83,6 +84,8 @@ class EXP4(Policy):
         choice = choose_random(key, votes(advice, context) @ weights, context)
         state = EXP4State(log_weights, weights, eta, epoch, misadvised | invalid)
         return state, choice._replace(memo=Ballot.of(advice, choice.action, context))
+
+    probabilities = drawn_from
 
     def observe(
         self, state: EXP4State, decision: Decision, reward: Array, clock: Clock

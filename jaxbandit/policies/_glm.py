@@ -10,7 +10,7 @@ from .._core import checks
 from .._core.context import Context
 from .._core.protocols import Choice, Clock, Decision, Flags, Policy, Spec, State
 from .._core.trees import tree_where
-from .._numerics.choices import choose_best
+from .._numerics.choices import choose_best, evenly
 from .._numerics.estimator import Estimator
 from .._numerics.links import LINKS, check_link
 from .._numerics.models import played
@@ -62,6 +62,7 @@ class GLMPolicy(Policy):
         choice = self._choose(state, key, context, clock)
         if self._may_lack_ridge:
             any_arm = choose_best(key, jnp.zeros(context.arms), context)
+            any_arm = any_arm._replace(scores=evenly(context.mask))  # the best, and probabilities
             choice = tree_where(state.model.exists, choice, any_arm)
         return state, choice._replace(memo=played(context, choice.action))
 

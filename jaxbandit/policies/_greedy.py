@@ -9,6 +9,7 @@ from .._core.context import Context
 from .._core.protocols import Choice, Clock
 from .._numerics.choices import choose_best, choose_random, evenly, tied_for_best
 from ._glm import GLMPolicy, GLMState
+from ._probability_matching import drawn_from
 
 
 class Greedy(GLMPolicy):
@@ -45,3 +46,5 @@ class EpsilonGreedy(GLMPolicy):
         best = tied_for_best(state.model.predictors(context), context)
         mixed = self.epsilon * evenly(context.mask) + (1 - self.epsilon) * evenly(best)
         return choose_random(key, mixed, context)
+
+    probabilities = drawn_from

@@ -16,7 +16,7 @@ from .._numerics.choices import choose_best
 from .._numerics.gram import Gram
 from .._numerics.models import Played
 from .._numerics.sums import Sum
-from ._probability_matching import normal_probabilities, with_propensity
+from ._probability_matching import matched, normal_probabilities, with_propensity
 
 
 class OTFState(NamedTuple):
@@ -191,3 +191,5 @@ class OTFLinTS(OTFPolicy):
         means, spreads = models.predictors(theta, context), spread * state.design.widths(context)
         probabilities = normal_probabilities(means, spreads, sample, choice, key, context)
         return with_propensity(choice, key, probabilities, self.floor, context)
+
+    probabilities = matched

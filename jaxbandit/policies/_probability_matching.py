@@ -1,5 +1,6 @@
-"""The probability with which Thompson sampling plays each arm, and a floor under it."""
+"""The probability with which a random policy plays each arm, and a floor under it."""
 
+import copy
 from collections.abc import Callable
 
 import jax
@@ -8,20 +9,32 @@ import numpy as np
 from jax import Array, lax
 
 from .._core.context import Context
-from .._core.protocols import Choice
-from .._numerics import draws
+from .._core.protocols import Choice, Clock, Policy, State
+from .._numerics import draws, posteriors
 from .._numerics.choices import evenly, tied_for_best
 
-# For each arm, in standard deviations. They reach far, since a Beta law's logit has long tails.
-_NODES = 1.5 * np.sinh(np.linspace(-3, 3, 80))
+# Of each arm's panels, in standard deviations. A Beta law's logit has long tails.
+_EDGES = 1.5 * np.sinh(np.linspace(-3, 3, 15))
 _BATCHES, _BATCH = 32, 32
 _FLOOR_STREAM, _SAMPLE_STREAM = 7, 2**30  # clear of the policy's own draws
+
+
+def drawn_from(policy: Policy, state: State, key: Array, context: Context, clock: Clock) -> Array:
+    """Serve as `probabilities`, for a policy whose `select` ends in `choose_random`."""
+    return jnp.asarray(policy.select(state, key, context, clock)[1].scores)
+
+
+def matched(policy: Policy, state: State, key: Array, context: Context, clock: Clock) -> Array:
+    """Serve as `probabilities`, for Thompson sampling. Asking for them changes no choice."""
+    asked = copy.copy(policy)
+    asked._set("propensities", True)
+    return drawn_from(asked, state, key, context, clock)
 
 
 def with_propensity(
     choice: Choice, key: Array, probabilities: Array, floor: float | None, context: Context
 ) -> Choice:
-    """A choice that was drawn with these probabilities, or else evenly to make up the floor."""
+    """Give a choice its probabilities, after mixing in enough uniform play to reach the floor."""
     action = choice.action
     if floor is not None:
         even, share = evenly(context.mask), jnp.minimum(floor * jnp.sum(context.mask), 1.0)
@@ -34,6 +47,7 @@ def with_propensity(
 def beta_probabilities(a: Array, b: Array, context: Context) -> Array:
     """`[arms]`: the chance that each of independent Beta(a, b) draws is the largest."""
     mode, mean = jnp.log(a / b), a / (a + b)  # of the logit, and of the draw
+    spread = jnp.sqrt(1 / a + 1 / b + 0.5 / a**2 + 0.5 / b**2)
     # The density is written from its mode and its smaller count, so that nothing large cancels.
     side, least, share = jnp.where(a < b, 1, -1), jnp.minimum(a, b), jnp.minimum(mean, b / (a + b))
 
@@ -42,7 +56,6 @@ def beta_probabilities(a: Array, b: Array, context: Context) -> Array:
         rise = jnp.log1p(share * jnp.expm1(jnp.minimum(x, 40))) + jnp.maximum(x - 40, 0)
         return least * x - (a + b) * rise
 
-    spread = jnp.sqrt(1 / a + 1 / b + 0.5 / a**2 + 0.5 / b**2)
     return _largest(mode, spread, log_density, context)
 
 
@@ -74,13 +87,9 @@ def normal_probabilities(
 def _largest(
     centres: Array, spreads: Array, log_density: Callable[[Array], Array], context: Context
 ) -> Array:
-    """By the midpoint rule, on all arms' nodes together. Densities are of x - centre."""
+    """Return each available arm's chance of being largest. Densities are of x - centre."""
     centres = centres - jnp.max(jnp.where(context.mask, centres, -jnp.inf))
-    edges = jnp.sort((centres + spreads * jnp.asarray(_NODES, float)[:, None]).ravel())[:, None]
-    offsets = (edges[1:] + edges[:-1]) / 2 - centres
-    mass = jnp.exp(log_density(offsets)) * (edges[1:] - edges[:-1])
-    mass /= jnp.sum(mass, axis=0)
-    below = jnp.where(context.mask, jnp.maximum(jnp.cumsum(mass, axis=0) - mass / 2, 1e-30), 1.0)
-    wins = jnp.sum(mass / below * jnp.prod(below, axis=1, keepdims=True), axis=0)
-    wins = jnp.where(context.mask, jnp.maximum(wins, 1e-30), 0.0)
-    return wins / jnp.sum(wins)
+    reach = spreads[:, None] * jnp.asarray(_EDGES, float)
+    table = posteriors.tabulate(centres, reach, lambda offsets: log_density(offsets.T).T)
+    wins = posteriors.highest(*table, context.mask)
+    return jnp.where(context.mask, jnp.maximum(wins, 1e-30), 0.0)  # the arm played is never at 0

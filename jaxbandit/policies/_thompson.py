@@ -10,7 +10,7 @@ from .._core.context import Context
 from .._core.protocols import Choice, Clock, Spec
 from .._numerics.choices import choose_best
 from ._glm import GLMPolicy, GLMState
-from ._probability_matching import normal_probabilities, with_propensity
+from ._probability_matching import matched, normal_probabilities, with_propensity
 
 
 class Thompson(GLMPolicy):
@@ -54,6 +54,8 @@ class Thompson(GLMPolicy):
         means, spreads = model.predictors(context), self.scale * model.widths(context)
         probabilities = normal_probabilities(means, spreads, sample, choice, key, context)
         return with_propensity(choice, key, probabilities, self.floor, context)
+
+    probabilities = matched
 
     def widths(self, state: GLMState, context: Context, clock: Clock) -> Array:
         return self.scale * state.model.refitted(clock.round).widths(context)

@@ -32,7 +32,7 @@ class Naive(Wrapper):
     """
 
     _needs = Needs.NOTHING
-    _passes_on = ("observe", "observe_signal", "observe_total", "finished", "conclude")
+    _passes_on = ("observe", "probabilities", *Wrapper._refuses)
 
     def init(self, key: Array, spec: Spec) -> State:
         return self.base.init(key, spec)
@@ -99,7 +99,7 @@ class Windowed(Wrapper):
 
     window: int
     _needs = Needs.NOTHING
-    _passes_on = ("observe_signal", "finished", "conclude")
+    _passes_on = ("observe_signal", "finished", "conclude", "probabilities")
     _refuses = ()
 
     def validate(self) -> None:

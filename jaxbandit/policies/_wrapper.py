@@ -75,6 +75,10 @@ class Wrapper(Policy):
     def widths(self, state: State, context: Context, clock: Clock) -> Array:
         return self.base.widths(self._base_state(state), context, self._base_clock(state, clock))
 
+    def probabilities(self, state: State, key: Array, context: Context, clock: Clock) -> Array:
+        base, clock = self._base_state(state), self._base_clock(state, clock)
+        return self.base.probabilities(base, key, context, clock)
+
     def learn(
         self, state: State, context: Context, action: Array, reward: Array, propensity: Array | None
     ) -> State:

@@ -12,6 +12,7 @@ from .._core.context import Context
 from .._core.protocols import UNIT_INTERVAL, Choice, Clock, Decision, Policy, Spec
 from .._numerics.choices import choose_random
 from .._numerics.sums import Sum
+from ._probability_matching import drawn_from
 
 _MAX_NEWTON_STEPS = 32
 
@@ -65,6 +66,8 @@ class ZimmertSeldin(Policy):
         losses = state.losses.total - jnp.min(state.losses.total) + state.losses.recent
         p = regularised_leader(self.rate_scale * losses, tsallis, entropy, context.mask)
         return state._replace(total_pending=total_pending), choose_random(key, p, context)
+
+    probabilities = drawn_from
 
     def observe(
         self, state: ZimmertSeldinState, decision: Decision, reward: Array, clock: Clock

@@ -35,6 +35,9 @@ class Threshold(jb.Policy):
         above = context.covariates[0] - 0.5
         return state, jb.choose_best(key, above * np.array([1, 1, -1]), context)
 
+    def probabilities(self, state, key, context, clock):
+        return jax.numpy.where(context.covariates[0] > 0.5, np.array([0.5, 0.5, 0]), np.eye(3)[2])
+
     def observe(self, state, decision, reward, clock):
         return state
 
@@ -85,7 +88,16 @@ def test_an_agent_is_trained_on_the_rows_whose_reward_is_final():
     assert_plays(log[1::2], agent, np.eye(3)[np.argmax(ridge, axis=0)][1::2], window=3)
 
 
-def test_an_agent_without_propensities_is_sampled():
+def test_probabilities_that_are_not_a_distribution_are_refused():
+    class Unscaled(Threshold):
+        def probabilities(self, state, key, context, clock):
+            return np.ones(3)
+
+    with pytest.raises(ValueError, match="with a sum of 1"):
+        jb.evaluate(LOG, agent_of(Unscaled(), covariates=np.ones(1)))
+
+
+def test_an_agent_whose_probabilities_are_out_of_date_is_sampled():
     class Noisy(Threshold):
         def select(self, state, key, context, clock):
             scores = np.log([0.6, 0.3, 0.1]) + jax.random.gumbel(key, (3,))

@@ -7,7 +7,9 @@ from scipy import integrate, stats
 
 import jaxbandit as jb
 from jaxbandit import delays, envs, policies
+from jaxbandit._core.abilities import has
 
+from ..components import POLICIES
 from ..small import study
 from .small import assert_covers
 
@@ -29,10 +31,11 @@ def decisions(policy, context, count):
         [[0.5, 0.5], [0.5, 40], [30, 0.5]],
         [[10_000, 990_000], [10_200, 989_800], [2, 400]],
         [[60, 40], [30, 70], [35, 65]],
+        [[1 + n, 12 - n / 2] for n in range(12)],
     ],
 )
 def test_beta_propensities_match_quadrature(prior):
-    laws, context = [stats.beta(*counts) for counts in prior], jb.Context(arms=3)
+    laws, context = [stats.beta(*counts) for counts in prior], jb.Context(arms=len(prior))
 
     def wins(share, own):
         return np.prod([law.cdf(own.ppf(share)) for law in laws if law is not own], axis=0)
@@ -83,6 +86,28 @@ def test_a_thompson_log_gives_the_value_of_its_worst_arm():
     log = jb.Log.from_run(policies.BetaTS(floor=0.05), env, delays.Geometric(20), horizon=6000)
     assert log.propensities.min() == pytest.approx(0.05, rel=1e-3)
     assert_covers(jb.evaluate(log, [1, 0, 0], window=300), 0.3, within=0.15)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "policy",
+    [
+        *(one for one in POLICIES.values() if has(one, "probabilities")),
+        policies.EpsilonGreedy(ridge=0),
+        policies.Windowed(policies.BetaTS(prior=[[1, 1], [3, 2], [2, 3], [9, 1]]), 2),
+    ],
+    ids=lambda policy: type(policy).__name__,
+)
+def test_probabilities_are_how_often_each_arm_is_played(policy):
+    key = jax.random.key(0)
+    context = jb.Context(np.eye(4, 3) * 0.8 + 0.1, available=[1, 1, 1, 0])
+    agent, decision = jb.select(jb.init(policy, key, context, horizon=10), key, context)
+    agent = jb.observe(agent, decision, 1.0)
+    clock = jb.Clock(agent.round + 1, agent.pending)
+    stated = jax.jit(policy.probabilities)(agent.state, key, context, clock)
+    played = jax.vmap(lambda key: jb.select(agent, key, context)[1].action)
+    counts = np.bincount(played(jax.random.split(key, 4000)), minlength=4)
+    np.testing.assert_allclose(stated, counts / 4000, atol=0.045)
 
 
 def test_a_floor_that_two_arms_could_not_have_is_refused():
