@@ -35,29 +35,42 @@ def default(method: Method) -> Method:
 
 def has(policy: Any, method: str) -> bool:
     """Whether a policy implements an optional method."""
-    for kind in type(policy).__mro__:
-        own = vars(kind)
-        if method in own.get("_passes_on", ()):
-            return has(policy.base, method)
-        if method in own:
-            found, is_field = getattr(policy, method), method in policy.__dataclass_fields__
-            return callable(found) and not (is_field or hasattr(found, "is_default"))
-        if _MIRRORS.get(method) in own:
-            break
-    return False
+    if _passes_on(policy, method):
+        return has(policy.base, method)
+    found, is_field = getattr(policy, method, None), method in policy.__dataclass_fields__
+    is_current = method in vars(_deciding_class(policy, method))
+    return is_current and callable(found) and not (is_field or _is_default(found))
 
 
 def require(policy: Any, method: str) -> None:
     """Raise `ValueError` if a policy lacks a method, or wraps one whose method is out of date."""
     for part in parts(policy):
-        inherits = isinstance(part, Queries) and not hasattr(getattr(part, method), "is_default")
-        if inherits and not has(part, method):
+        inherits = isinstance(part, Queries) and not _is_default(getattr(part, method))
+        if inherits and not (has(part, method) or _passes_on(part, method)):
             raise ValueError(
                 f"{type(part).__name__} {_WITHOUT[method]}: it overrides {_MIRRORS[method]}, "
                 f"but not {method}"
             )
+    while _passes_on(policy, method):
+        policy = policy.base
     if not has(policy, method):
         raise _lacking(policy, method)
+
+
+def _deciding_class(policy: Any, method: str) -> type:
+    """Find the nearest class that defines a method, passes it on, or puts it out of date."""
+    for kind in type(policy).__mro__:
+        if {method, _MIRRORS.get(method)} & {*vars(kind), *vars(kind).get("_passes_on", ())}:
+            return kind
+    return object
+
+
+def _passes_on(policy: Any, method: str) -> bool:
+    return method in vars(_deciding_class(policy, method)).get("_passes_on", ())
+
+
+def _is_default(method: Any) -> bool:
+    return hasattr(method, "is_default")
 
 
 def _lacking(policy: Any, method: str) -> ValueError:

@@ -22,8 +22,8 @@ REMEDIES = (
 def refuse_unfair_delays(policy: Policy, env: Environment, law: Delay, horizon: int) -> None:
     if policy._needs is Needs.FAIR_DELAYS and reveals_reward(env, law, horizon):
         raise ValueError(
-            f"{type(policy).__name__} cannot keep to its delta under {type(law).__name__}: the "
-            "delay depends on the reward, or on a context that may foretell it, so the rewards "
+            f"{type(policy).__name__} cannot keep to its delta under these delays: they may "
+            "depend on the reward, or on a context that may foretell it, so the rewards "
             f"received are a biased sample. {REMEDIES}"
         )
 
@@ -34,10 +34,13 @@ def reveals_reward(env: Environment, law: Delay, horizon: int) -> bool:
     def delay(round_key: Array, noise: Array, env: Environment, law: Delay, t: Array) -> Any:
         key = seed_key(t.astype(jnp.uint32))
         world = streams.open_env(env, key, horizon)
-        drawn = streams.draw_round(env, world._replace(key_words=round_key), t)
+        world = world._replace(key_words=round_key)
+        world = world._replace(state=env._prepare(world.state, world.key(t), lambda _: t))
+        drawn = streams.draw_round(env, world, t)
         stream = streams.open_stream(law, key, streams.DELAY_STREAM, drawn.spec(horizon))
         regret = None if drawn.means is None else drawn.means[t]
-        return law.draw(stream.state, key, t, Outcome(t, noise, regret, drawn.context))
+        state, rounds = law.draw(stream.state, key, t, Outcome(t, noise, regret, drawn.context))
+        return state, env._delay(world.state, rounds)
 
     with jax.disable_jit(False):
         chance = jnp.zeros(2, jnp.uint32), jnp.zeros(())

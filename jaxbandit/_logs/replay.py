@@ -111,6 +111,7 @@ def replay(
         )
 
     def run(env: Rows) -> xr.Dataset:
+        env = env if np.ptp(rows.delays) else dataclasses.replace(env, delays=None)
         return simulate(
             policy,
             {f"log ({horizon:,} rows kept of {count:,})": env},
@@ -162,7 +163,7 @@ class Rows(Environment):
     actions: np.ndarray
     propensities: np.ndarray
     rewards: np.ndarray
-    delays: np.ndarray  # in rows
+    delays: Any  # in rows; None where all are alike, and so left to the law
     users: np.ndarray | None
     least_propensity: float
     resampled: float = 0.0  # 0 or 1; a number, so that both share a compiled program
@@ -219,7 +220,7 @@ class Rows(Environment):
         return context, None, jnp.full(context.arms, reward)
 
     def _delay(self, state: Place, drawn: Array) -> Array:
-        return self._at(state.row, self.delays)
+        return drawn if self.delays is None else self._at(state.row, self.delays)
 
     def _at(self, row: Array, columns: Any) -> Any:
         last = len(self.actions) - 1

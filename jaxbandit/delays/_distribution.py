@@ -36,7 +36,7 @@ def distribution(law: Any, longest: int) -> np.ndarray:
     def each(laws: list[Delay]) -> Any:
         return np.broadcast_arrays(*(distribution(one, longest) for one in laws))
 
-    def rounded_fairly(continuous: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    def rounded_fairly(continuous: Callable[[np.ndarray], np.ndarray]) -> Any:
         nodes, weights = np.polynomial.legendre.leggauss(32)
         with np.errstate(divide="ignore", over="ignore"):  # a mean of 0 is allowed
             return sum(
@@ -99,7 +99,7 @@ def _sample(law: Any) -> np.ndarray:
 
     try:
         with jax.core.eval_context(), jax.disable_jit(False):
-            delays = jax.vmap(run)(2**31 + np.arange(_SEEDS, dtype=np.uint32))
+            delays = jax.vmap(run)(~jnp.arange(_SEEDS, dtype=jnp.uint32))
     except (TypeError, ValueError, AttributeError) as error:
         raise ValueError(
             f"cannot tell the distribution of {type(law).__name__} without a run; give the policy "

@@ -14,7 +14,7 @@ from .._core.context import Context
 from .._core.protocols import Choice, Clock, Decision, Flags, Spec, State
 from .._numerics import draws
 from .._numerics.models import put_model, update_model
-from ._wrapper import Wrapper
+from ._wrapper import QUERIES, Wrapper
 
 TOO_FEW_COPIES = (
     "every copy of BOLD's base policy awaited a reward; raise copies above the most rewards pending"
@@ -74,7 +74,7 @@ class BOLD(Wrapper):
 
     _: KW_ONLY
     copies: int = 256
-    _passes_on = ("observe_signal",)
+    _passes_on = ("observe_signal", *QUERIES)
 
     def validate(self) -> None:
         super().validate()

@@ -21,6 +21,7 @@ _UNBOUNDED = 1e30  # the bound of an arm that no report could have come from; in
 
 
 class Conversions(NamedTuple):
+    rounds: Array  # how many have been played
     plays: Array  # [arms]: N
     successes: Sum  # [arms]: S
     settled: Array  # [arms]: the plays that are at least `window` old
@@ -54,22 +55,23 @@ class ConversionPolicy(Policy):
         none = jnp.zeros(spec.arms, jnp.int32)
         recent = jnp.full(1 << self.window.bit_length(), _NO_PLAY, jnp.int32)
         by_delay = jnp.zeros(self.window + 1) if self.delay is None else None
-        return Conversions(none, Sum.of(jnp.zeros(spec.arms)), none, recent, by_delay)
+        return Conversions(jnp.int32(0), none, Sum.of(jnp.zeros(spec.arms)), none, recent, by_delay)
 
     def select(
         self, state: Conversions, key: Array, context: Context, clock: Clock
     ) -> tuple[Conversions, Choice]:
-        choice = self._choose(state, key, context, clock)
+        choice = self._choose(state, key, context)
         arms, t = jnp.arange(context.arms), clock.round
         recent = lax.dynamic_update_index_in_dim(state.recent, choice.action, _slot(state, t), 0)
         return state._replace(
+            rounds=t,
             plays=state.plays + (arms == choice.action),
             settled=state.settled + (arms == recent[_slot(state, t - self.window)]),
             recent=recent,
         ), choice
 
-    def _choose(self, state: Conversions, key: Array, context: Context, clock: Clock) -> Choice:
-        upper = self._upper_bounds(state, self._effective_plays(state, clock))
+    def _choose(self, state: Conversions, key: Array, context: Context) -> Choice:
+        upper = self._upper_bounds(state, self._effective_plays(state))
         return choose_best(key, upper, context)
 
     def observe(
@@ -97,27 +99,31 @@ class ConversionPolicy(Policy):
         )
 
     def predict(self, state: Conversions, context: Context, clock: Clock) -> Array:
-        return _rates(state, self._effective_plays(state, clock))
+        return self.estimate(state)
+
+    def estimate(self, state: Conversions) -> Array:
+        """Each arm's θ̂, or 0 before a report could have come."""
+        return _rates(state, self._effective_plays(state))
 
     def widths(self, state: Conversions, context: Context, clock: Clock) -> Array:
-        effective = self._effective_plays(state, clock)
+        effective = self._effective_plays(state)
         return self._upper_bounds(state, effective) - _rates(state, effective)
 
     def _upper_bounds(self, state: Conversions, effective: Array) -> Array:
         raise NotImplementedError
 
-    def _effective_plays(self, state: Conversions, clock: Clock) -> Array:
+    def _effective_plays(self, state: Conversions) -> Array:
         """Compute Ñ = Σ τ(min(age, window)) over each arm's plays."""
-        reported, ages = self._reporting(state, clock), jnp.arange(self.window, dtype=jnp.int32)
-        played = state.recent[_slot(state, clock.round - 1 - ages)]
+        reported, ages = self._reporting(state), jnp.arange(self.window, dtype=jnp.int32)
+        played = state.recent[_slot(state, state.rounds - ages)]
         own = played == jnp.arange(len(state.plays))[:, None]
         return state.settled * reported[:, -1] + jnp.sum(jnp.where(own, reported[:, :-1], 0), 1)
 
-    def _reporting(self, state: Conversions, clock: Clock) -> Array:
+    def _reporting(self, state: Conversions) -> Array:
         """Return τ from the law, or estimate τ/τ(window) from the conversions so far."""
         if state.by_delay is None:
             return jnp.asarray(self._reported, float)
-        t = clock.round.astype(float)
+        t = state.rounds.astype(float) + 1
         old_enough = jnp.maximum(t - 1 - jnp.arange(self.window + 1), 1)
         running = jnp.cumsum(state.by_delay / old_enough + 1 / ((self.window + 1) * t))
         return running[None] / running[-1]
@@ -184,22 +190,22 @@ class DelayedTS(ConversionPolicy):
         window, delay: as in `DelayedUCB`.
     """
 
-    def _choose(self, state: Conversions, key: Array, context: Context, clock: Clock) -> Choice:
-        drawn = draws.beta(key, *self._posterior(state, clock))
+    def _choose(self, state: Conversions, key: Array, context: Context) -> Choice:
+        drawn = draws.beta(key, *self._posterior(state))
         choice = choose_best(key, jnp.where(state.plays > 0, drawn, jnp.inf), context)
         return choice._replace(propensity=jnp.nan)
 
     def predict(self, state: Conversions, context: Context, clock: Clock) -> Array:
-        a, b = self._posterior(state, clock)
+        a, b = self._posterior(state)
         return a / (a + b)
 
     def widths(self, state: Conversions, context: Context, clock: Clock) -> Array:
-        a, b = self._posterior(state, clock)
+        a, b = self._posterior(state)
         return jnp.sqrt(a * b / (a + b + 1)) / (a + b)
 
-    def _posterior(self, state: Conversions, clock: Clock) -> tuple[Array, Array]:
+    def _posterior(self, state: Conversions) -> tuple[Array, Array]:
         successes = state.successes.value
-        return 1 + successes, 1 + jnp.maximum(self._effective_plays(state, clock) - successes, 0)
+        return 1 + successes, 1 + jnp.maximum(self._effective_plays(state) - successes, 0)
 
 
 class PatientState(NamedTuple):

@@ -9,7 +9,7 @@ from .._core.context import Context
 from .._core.protocols import Choice, Clock, Decision, Spec, State
 from .._core.trees import tree_where
 from .._numerics import draws
-from ._wrapper import Wrapper, ask, mask_only, start_context_free
+from ._wrapper import QUERIES, Wrapper, ask, mask_only, start_context_free
 
 
 class Request(NamedTuple):
@@ -51,6 +51,8 @@ class QPMD(Wrapper):
         base: a policy that needs no context, such as `UCB1()`. One that takes signals, finishes or
             concludes is refused.
     """
+
+    _passes_on = QUERIES
 
     def init(self, key: Array, spec: Spec) -> QPMDState:
         base, blank = start_context_free(self.base, key, spec)

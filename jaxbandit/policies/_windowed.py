@@ -15,13 +15,42 @@ from .._core.context import Context
 from .._core.control_flow import repeat_while, when
 from .._core.protocols import Choice, Clock, Decision, Flags, Spec, State
 from .._core.trees import same_form
-from ._wrapper import Wrapper
+from ._wrapper import QUERIES, Wrapper
 
 _UNKNOWN = -1.0  # in place of a propensity of NaN, which a state may not hold
 UNEXPECTED_SIGNAL = "Windowed got a signal that it has no room for; give init signals="
 
 
-class Naive(Wrapper):
+class Transparent(Wrapper):
+    """A wrapper whose choices are all those of `base`, so that `base` answers every query."""
+
+    def _with_base_state(self, state: State, base: State) -> State:
+        return base
+
+    def _base_clock(self, state: State, clock: Clock) -> Clock:
+        return clock
+
+    def predict(self, state: State, context: Context, clock: Clock) -> Array:
+        return self.base.predict(self._base_state(state), context, self._base_clock(state, clock))
+
+    def widths(self, state: State, context: Context, clock: Clock) -> Array:
+        return self.base.widths(self._base_state(state), context, self._base_clock(state, clock))
+
+    def probabilities(self, state: State, key: Array, context: Context, clock: Clock) -> Array:
+        base, clock = self._base_state(state), self._base_clock(state, clock)
+        return self.base.probabilities(base, key, context, clock)
+
+    def learn(
+        self, state: State, context: Context, action: Array, reward: Array, propensity: Array | None
+    ) -> State:
+        base = self.base.learn(self._base_state(state), context, action, reward, propensity)
+        return self._with_base_state(state, base)
+
+    def _extended(self, state: State, rounds: int) -> State:
+        return self._with_base_state(state, self.base._extended(self._base_state(state), rounds))
+
+
+class Naive(Transparent):
     """Plays exactly as `base` does, even under delays that mislead it.
 
     A study refuses a built-in policy that would never hear of a failure, or whose `delta` would not
@@ -32,7 +61,7 @@ class Naive(Wrapper):
     """
 
     _needs = Needs.NOTHING
-    _passes_on = ("observe", "probabilities", *Wrapper._refuses)
+    _passes_on = ("observe", "probabilities", *QUERIES, *Wrapper._refuses)
 
     def init(self, key: Array, spec: Spec) -> State:
         return self.base.init(key, spec)
@@ -80,7 +109,7 @@ class WindowedState(NamedTuple):
         return t % len(self.held.reward)
 
 
-class Windowed(Wrapper):
+class Windowed(Transparent):
     """Gives `base` each decision `window` rounds late, with its reward if that has come, else 0.
 
     It lets any policy learn from conversions, where a success is reported when it happens and a
@@ -99,7 +128,7 @@ class Windowed(Wrapper):
 
     window: int
     _needs = Needs.NOTHING
-    _passes_on = ("observe_signal", "finished", "conclude", "probabilities")
+    _passes_on = ("observe_signal", "finished", "conclude", "probabilities", *QUERIES)
     _refuses = ()
 
     def validate(self) -> None:

@@ -12,6 +12,7 @@ from .._core.component import as_arrays
 from .._core.context import Context
 from .._core.protocols import Clock, Decision, Flags, Policy, Spec, State
 
+QUERIES = ("predict", "widths", "learn")
 _CAN = {
     "observe_signal": "takes signals",
     "observe_total": "acts at the end of each round",
@@ -24,7 +25,7 @@ class Wrapper(Policy):
     """A policy built on `base`, whose answers and limits it passes on."""
 
     base: Policy
-    _passes_on: ClassVar[tuple[str, ...]] = ()  # optional methods that it has only if `base` does
+    _passes_on: ClassVar[tuple[str, ...]] = ("estimate",)  # it has these only if `base` does
     _refuses: ClassVar[tuple[str, ...]] = tuple(_CAN)  # unless it passes them on
 
     def validate(self) -> None:
@@ -39,12 +40,6 @@ class Wrapper(Policy):
 
     def _base_state(self, state: State) -> State:
         return state
-
-    def _with_base_state(self, state: State, base: State) -> State:
-        return base
-
-    def _base_clock(self, state: State, clock: Clock) -> Clock:
-        return clock
 
     @property
     def reward_range(self) -> tuple[float, float]:
@@ -72,25 +67,6 @@ class Wrapper(Policy):
     def estimate(self, state: State) -> Array:
         """The base policy's estimate."""
         return self.base.estimate(self._base_state(state))
-
-    def predict(self, state: State, context: Context, clock: Clock) -> Array:
-        return self.base.predict(self._base_state(state), context, self._base_clock(state, clock))
-
-    def widths(self, state: State, context: Context, clock: Clock) -> Array:
-        return self.base.widths(self._base_state(state), context, self._base_clock(state, clock))
-
-    def probabilities(self, state: State, key: Array, context: Context, clock: Clock) -> Array:
-        base, clock = self._base_state(state), self._base_clock(state, clock)
-        return self.base.probabilities(base, key, context, clock)
-
-    def learn(
-        self, state: State, context: Context, action: Array, reward: Array, propensity: Array | None
-    ) -> State:
-        base = self.base.learn(self._base_state(state), context, action, reward, propensity)
-        return self._with_base_state(state, base)
-
-    def _extended(self, state: State, rounds: int) -> State:
-        return self._with_base_state(state, self.base._extended(self._base_state(state), rounds))
 
     def errors(self, state: State) -> Flags:
         return self.base.errors(self._base_state(state))

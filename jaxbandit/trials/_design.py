@@ -130,7 +130,7 @@ class Design(Policy):
     least_share: float = 0.0
     most_share: float = 1.0
     control_share: Any = field(default=None, static=True)
-    start_shares: Values | None = None
+    start_shares: Any = None
     equivalence: Any = None
     futility: Any = None
 
@@ -216,7 +216,8 @@ class Design(Policy):
 
     def _conflicts(self, arms: int) -> dict[str, Any]:
         """Flag the numbers that cannot work with this many arms."""
-        fixed, found = self._fixed_share(arms - 1), {}
+        fixed = self._fixed_share(arms - 1)
+        found: dict[str, Any] = {}
         free = np.arange(arms) != (self.control if fixed else -1)
         least, most = self.least_share - 1e-6, self.most_share + 1e-6
         equal = float((1 - fixed) / sum(free))
@@ -229,7 +230,7 @@ class Design(Policy):
                 np.max(self._inferiority) * arms >= 1
             )
         if self.start_shares is not None:
-            start: Any = self.start_shares / np.sum(self.start_shares)
+            start = self.start_shares / np.sum(self.start_shares)
             outside = np.any(((start < least) | (start > most)) & free)
             found["start_shares must lie within least_share and most_share"] = outside
             if fixed:

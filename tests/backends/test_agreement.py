@@ -66,8 +66,10 @@ def test_no_component_is_left_out():
 
 
 @pytest.mark.parametrize(("policy", "delay"), list(zip(ON_COVARIATES, itertools.cycle(DELAYS))))
+@pytest.mark.thorough
 def test_policies_and_delays_in_float64_on_masked_covariates(policy, delay):
-    assert_back_ends_agree(ON_COVARIATES[policy], MASKED_COVARIATES, DELAYS[delay], float64=True)
+    policy = policies.Naive(ON_COVARIATES[policy])  # some of these laws would mislead it
+    assert_back_ends_agree(policy, MASKED_COVARIATES, DELAYS[delay], float64=True)
 
 
 @pytest.mark.parametrize("float64", [False, pytest.param(True, marks=pytest.mark.thorough)])
@@ -78,6 +80,7 @@ def test_signals(policy, env, float64):
 
 
 @pytest.mark.parametrize("env", ENVS)
+@pytest.mark.thorough
 def test_environments_in_float64(env):
     assert_back_ends_agree(policies.Uniform(), ENVS[env], delays.Constant(1), float64=True)
 

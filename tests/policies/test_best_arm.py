@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy.optimize import brentq
+from scipy.optimize import brentq, minimize, minimize_scalar
 from scipy.special import rel_entr
 
 import jaxbandit as jb
 from jaxbandit import delays, envs, policies
-from jaxbandit._numerics.allocation import optimal_shares
+from jaxbandit._numerics.allocation import gaussian_shares, optimal_shares
 
 from ..small import study
 
@@ -161,3 +161,113 @@ def test_garivier_and_kaufmanns_stopping_times(name, time):
     assert data["stopped"].all()
     assert data["rounds"].mean() == pytest.approx(time, rel=0.07)
     assert data["correct"].mean() > 0.9
+
+
+SEARCHES = ["TrackAndStop", "KLLUCB"]
+SOON, LATE = delays.Geometric(30), delays.Constant(300)
+RATES = envs.Bernoulli([0.3, 0.24, 0.2])
+
+
+class Hurried(jb.Delay):
+    def draw(self, state, key, t, outcome):
+        return state, jax.lax.cond(outcome.reward > 0, lambda: 0.0, lambda: 300.0)
+
+
+BY_ARM = {"arm": delays.ByArm([LATE, SOON, SOON]), "other arms": delays.ByArm([SOON, LATE, LATE])}
+BY_REWARD = {
+    "successes first": delays.ByReward(SOON, LATE),
+    "failures first": delays.ByReward(LATE, SOON),
+    "both": delays.ByArm([delays.ByReward(LATE, SOON), *[delays.ByReward(SOON, LATE)] * 2]),
+    "a user's": Hurried(),
+}
+
+
+@pytest.mark.parametrize("law", BY_REWARD)
+@pytest.mark.parametrize("name", SEARCHES)
+def test_a_search_is_refused_under_delays_that_read_the_reward(name, law):
+    with pytest.raises(ValueError, match=r"cannot keep to its delta.*Windowed"):
+        study(getattr(policies, name)(), RATES, delays.Lossy(BY_REWARD[law], 0.1))
+
+
+def test_a_search_is_refused_on_a_log_whose_failures_come_last():
+    log = jb.Log.from_run(policies.Uniform(), RATES, delays.Geometric(5), horizon=400)
+    with pytest.raises(ValueError, match="cannot keep to its delta"):
+        jb.replay(policies.KLLUCB(), log, window=20, progress=False)
+
+
+@pytest.mark.parametrize("name", [pytest.param(SEARCHES[0], marks=pytest.mark.thorough), "KLLUCB"])
+def test_wrong_stops_stay_within_delta(name):
+    search = getattr(policies, name)(delta=0.05)
+
+    def wrong_stops(policy, laws):
+        sizes = {"horizon": 60_000, "seeds": 200, "block_size": None, "checkpoints": 1}
+        data = study(policy, RATES, laws, **sizes).data
+        assert data["stopped"].mean() > 0.95
+        return (data["stopped"] * (1 - data["correct"])).mean("seed").values
+
+    assert (wrong_stops(search, BY_ARM) <= 0.05).all()
+    assert (wrong_stops(policies.Windowed(search, 300), BY_REWARD) <= 0.05).all()
+    assert wrong_stops(policies.Naive(search), BY_REWARD["both"]) > 0.5
+
+
+def test_gaussian_shares_tell_the_best_arm_soonest():
+    means, variances = np.array([1.0, 0.7, 0.9, -2.0]), np.array([1.0, 4.0, 0.5, 2.0])
+
+    def evidence(x):
+        return (means[0] - means[1:]) ** 2 / (variances[0] / x[0] + variances[1:] / x[1:])
+
+    enough = {"type": "ineq", "fun": lambda x: evidence(np.exp(x)) - 1}
+    plays = np.exp(
+        minimize(lambda x: np.log(np.exp(x).sum()), np.full(4, 7.0), constraints=enough).x
+    )
+    found = jax.jit(gaussian_shares)(means, variances, np.ones(4, bool))
+    np.testing.assert_allclose(found, plays / plays.sum(), atol=2e-3)
+
+
+def is_sure_within(name, counts, sums, sd, epsilon):
+    if not counts.all():
+        return False
+    means, level = sums / counts, np.log((np.log(counts.sum()) + 1) / 0.1)
+    a = means.argmax()
+
+    def beaten(b):
+        if name == "KLLUCB":
+            widths = sd * np.sqrt(2 * level / counts)
+            return means[b] + widths[b] < means[a] - widths[a] + epsilon
+
+        def evidence(q):
+            if sd is None:
+                return counts[a] * kl(means[a], q) + counts[b] * kl(means[b], q + epsilon)
+            return sum(counts[[a, b]] * (means[[a, b]] - [q, q + epsilon]) ** 2) / (2 * sd**2)
+
+        return minimize_scalar(evidence, bounds=(-9, 9) if sd else (0, 1 - epsilon)).fun > level
+
+    return all(beaten(b) for b in range(len(means)) if b != a)
+
+
+@pytest.mark.parametrize(
+    ("name", "sd"),
+    [
+        ("TrackAndStop", None),
+        ("KLLUCB", 0.5),
+        pytest.param("TrackAndStop", 0.5, marks=pytest.mark.thorough),
+    ],
+)
+def test_a_tolerance_stops_a_search_among_tied_arms(name, sd):
+    policy, means = getattr(policies, name)(sd=sd, epsilon=0.35), [0.6, 0.6, 0.5]
+    for run, counts, sums in runs(policy, means, delays.Geometric(5), 500, seeds=4):
+        last = next(t for t in range(500) if is_sure_within(name, counts[t], sums[t], sd, 0.35))
+        assert (run["stopped"], run["rounds"], run["correct"]) == (1, last + 1, 1)
+
+
+@pytest.mark.parametrize("name", SEARCHES)
+def test_an_arm_that_is_never_available_does_not_hold_up_a_search(name):
+    class Closed(jb.Environment):
+        def draw(self, state, key, t):
+            means = jnp.array([5.0, 9.0, 6.0])
+            return jb.Context(available=[1, 0, 1]), means, means + jax.random.normal(key)
+
+    data = study(getattr(policies, name)(sd=1), Closed(), horizon=2000).data
+    assert data["stopped"].all()
+    assert data["correct"].all()
+    assert (data["recommended"] == 2).all()

@@ -30,14 +30,36 @@ TRACES, COINS = envs.Traces(NEW), envs.Bernoulli([0.2, 0.5, 0.8])
 DAILY = delays.Staged(range(DAYS), reward=delays.Constant(DAYS))
 
 
-def test_fit_takes_the_moments_of_past_items():
-    items = [PAST[0, :9], *PAST[1:]]
-    policy, means = policies.Progressive.fit(items), np.array([x.mean(axis=0) for x in items])
-    centred = means - means.mean(axis=0)
-    within = [(x - m).T @ (x - m) / (len(x) - 1) for x, m in zip(items, means, strict=True)]
-    np.testing.assert_allclose(policy.prior_mean, means.mean(axis=0))
-    np.testing.assert_allclose(policy.prior_cov, centred.T @ centred / 11)
-    np.testing.assert_allclose(policy.noise_cov, np.mean(within, axis=0))
+@pytest.mark.parametrize("rows", [[5], [1, 3, 12]])
+def test_fit_finds_the_prior_and_the_noise_behind_a_few_rows_of_each_item(rows):
+    rng, noise = np.random.default_rng(1), MIXING @ MIXING.T
+    means = 1 + rng.normal(size=(30_000, DAYS)) @ MIXING.T / 2
+    items = [m + rng.normal(size=(rng.choice(rows), DAYS)) @ MIXING.T for m in means]
+    policy = policies.Progressive.fit(items)
+    np.testing.assert_allclose(policy.prior_mean, 1, atol=0.02)
+    np.testing.assert_allclose(policy.prior_cov, noise / 4, atol=0.02)
+    np.testing.assert_allclose(policy.noise_cov, noise, atol=0.02)
+
+
+def test_traces_take_arms_with_different_numbers_of_rows():
+    env = envs.Traces([[[1, 2]], [[0, 4], [1, 4], [2, 7]]])
+    _, means, rewards, signals = jax.vmap(lambda key: env.draw((), key, 1))(
+        jax.random.split(KEY, 3000)
+    )
+    assert (means[0].tolist(), env.reward_range) == ([3, 6], (3, 9))
+    np.testing.assert_array_equal(signals.sum(axis=2), rewards)
+    assert set(rewards[:, 0].tolist()) == {3}
+    np.testing.assert_allclose(np.unique(rewards[:, 1], return_counts=True)[1], 1000, 0.1)
+
+
+def test_progressive_stops_a_run_whose_signals_do_not_sum_to_the_reward():
+    class Clicks(jb.Environment):
+        def draw(self, state, key, t):
+            context, means, rewards, signals = TRACES.draw(state, key, t)
+            return context, -means, -rewards, signals
+
+    with pytest.raises(jb.SimulationError, match="round 1: the signals do not add up"):
+        study(policies.Progressive.fit(PAST), Clicks(), DAILY)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """An adaptive trial in float64, with lists of outcomes and a fine even grid."""
 
 import numpy as np
-from scipy import stats
+from scipy import optimize, stats
 
 
 class Trial:
@@ -12,7 +12,8 @@ class Trial:
         self.inferiority = np.broadcast_to(inferiority, len(self.looks))
         self.outcomes = [[] for _ in range(arms)]
         self.live, self.control = list(range(arms)), rules.get("control")
-        self.shares, self.ending, self.last_look = np.full(arms, 1 / arms), None, 0
+        self.ending, self.last_look = None, 0
+        self.divide(dict(enumerate(rules.get("start_shares", [1] * arms))))
 
     @property
     def received(self):
@@ -63,15 +64,23 @@ class Trial:
     def look(self, number):
         self.laws, self.last_look = list(map(self.posterior, self.outcomes)), self.looks[number]
         (self.without_control if self.control is None else self.with_control)(number)
-        weights, least = np.zeros(self.arms), self.rules.get("least_share", 0)
-        for arm, chance in self.best().items():
-            weights[arm] = chance ** self.rules.get("exponent", 1)
-        self.shares, free = weights / weights.sum(), list(self.live)
-        while low := [arm for arm in free if self.shares[arm] < least - 1e-12]:
-            free = [arm for arm in free if arm not in low]
-            self.shares[low] = least
-            left = 1 - least * (len(self.live) - len(free))
-            self.shares[free] = left * weights[free] / weights[free].sum()
+        self.divide({arm: p ** self.rules.get("exponent", 1) for arm, p in self.best().items()})
+
+    def divide(self, weights):
+        self.shares = np.zeros(self.arms)
+        if fixed := self.rules.get("control_share"):
+            k = max(len(weights) - 1, 1)
+            self.shares[self.control] = k**0.5 / (k**0.5 + k) if fixed == "sqrt" else fixed
+            del weights[self.control]
+        if weights:
+            left, given = 1 - self.shares.sum(), np.maximum(list(weights.values()), 1e-30)
+            most = max(self.rules.get("most_share", 1), left / len(given))
+
+            def clipped(log_scale):
+                return np.clip(np.exp(log_scale) * given, self.rules.get("least_share", 0), most)
+
+            scale = optimize.brentq(lambda c: clipped(c).sum() - left + 1e-9, -80, 80)
+            self.shares[list(weights)] = clipped(scale)
 
     def rule(self, name, number):
         margin, threshold = self.rules.get(name, (0, 2))

@@ -10,7 +10,7 @@ from jaxbandit._study import agreement
 from jaxbandit.trials import Design, characteristics
 
 from ..reference.trials import Trial
-from ..small import assert_agree, study
+from ..small import assert_agree, counting_compiles, study
 
 LOOKS = [60, 120, 180, 240]
 BINARY, NORMAL = (
@@ -25,19 +25,20 @@ DESIGNS = {
         delays.Lossy(delays.Geometric(15), probability=0.1),
     ),
     "a control": (
-        {"superiority": 0.93, "control": 3, "least_share": 0.1}
+        {"superiority": 0.93, "control": 3, "least_share": 0.1, "control_share": "sqrt"}
         | {"equivalence": (0.12, 0.7), "futility": (0.05, 0.8)},
         BINARY,
         delays.Batched(25),
     ),
     "normal": (
-        {"superiority": 0.95, "outcome": "normal", "least_share": 0.15, "equivalence": (0.4, 0.8)},
+        {"superiority": 0.95, "outcome": "normal", "equivalence": (0.4, 0.8)}
+        | {"least_share": 0.15, "most_share": 0.55, "start_shares": [2, 1, 1]},
         NORMAL,
         delays.Constant(70),
     ),
     "normal, with a control": (
         {"superiority": 0.97, "outcome": "normal", "control": 1, "maximize": False}
-        | {"exponent": 0, "futility": (0.6, 0.8)},
+        | {"control_share": 0.4, "exponent": 0, "futility": (0.6, 0.8)},
         NORMAL,
         delays.Geometric(10),
     ),
@@ -69,11 +70,18 @@ def test_each_trial_takes_the_decisions_of_a_plain_analysis(name):
         np.testing.assert_allclose(run["estimates"], means, 1e-6)
         np.testing.assert_equal(run["patients"].values, np.bincount(arms[: t + 1]))
         endings.append(trial.ending)
+        if not np.isnan(chosen):
+            good = np.array(env.means) * (1 if rules.get("maximize", True) else -1)
+            assert run["correct"] == (good[chosen] == good.max())
+            assert run["simple_regret"] == pytest.approx(good.max() - good[chosen], abs=1e-4)
+        if "control" in rules:
+            assert run["replaced"] == (chosen != rules["control"])
         errors += [] if np.isnan(chosen) else [means[chosen] - env.means[chosen]]
 
     assert len(set(endings)) > 1
     (row,) = characteristics(result).to_dict("records")
     assert row["superiority"] == pytest.approx(endings.count("superiority") / 24)
+    assert row.get("replaced") == (result.data["replaced"].mean() if "control" in rules else None)
     assert row["bias"] == pytest.approx(np.mean(errors), abs=1e-4)
     assert row["rmse"] == pytest.approx(np.sqrt(np.mean(np.square(errors))), abs=1e-4)
     assert sum(row[f"chosen[{arm}]"] for arm in range(len(means))) == pytest.approx(
@@ -162,7 +170,12 @@ def test_an_arm_with_one_normal_outcome_is_neither_dropped_nor_chosen():
         ({"control": 4}, "control=4 is no arm"),
         ({"least_share": 0.3}, "cannot add up to 1"),
         ({"inferiority": 0.25}, "could drop all 4 arms"),
-        ({"outcome": "normal"}, "every outcome is 0 or 1"),
+        ({"most_share": 0.2}, "cannot add up to 1"),
+        ({"control_share": 0.5}, "needs a control"),
+        ({"control": 0, "control_share": "root"}, "or 'sqrt'"),
+        ({"start_shares": [1, 1]}, "for each of 4 arms"),
+        ({"start_shares": [9, 1, 1, 1], "least_share": 0.1}, "within least_share and most_share"),
+        ({"start_shares": [1] * 4, "control": 0, "control_share": 0.4}, "its control_share"),
         ({"env": NORMAL}, r"needs rewards in \[0, 1\]"),
         ({"env": envs.Gaussian([0.2, 0.4], 0)}, "neither 0 nor 1"),
     ],
@@ -170,5 +183,26 @@ def test_an_arm_with_one_normal_outcome_is_neither_dropped_nor_chosen():
 def test_a_design_that_cannot_work_is_refused_with_the_cause(rules, message):
     rules = {"looks": [20, 40], "env": BINARY} | rules
     env = rules.pop("env")
-    with pytest.raises(ValueError, match=message):
+    with counting_compiles() as compiles, pytest.raises(ValueError, match=message):
         study(Design(**rules), env)
+    assert "native" not in compiles or message == "neither 0 nor 1"
+
+
+def test_looks_may_be_computed_as_fractions():
+    assert Design(np.linspace(0.2, 1, 5) * 500).looks == (100, 200, 300, 400, 500)
+
+
+@pytest.mark.parametrize("control", [None, 0])
+def test_a_superiority_of_one_goes_on_with_a_lone_arm(control):
+    design = Design([20, 40], 1, 0.05, control=control)
+    data = study(design, envs.Bernoulli([0.9, 0.1]), delays.Constant(0)).data
+    assert (data["rounds"] == 40).all()
+    assert not data["superiority"].any()
+
+
+@pytest.mark.parametrize("lag", [0, 30])
+def test_an_arm_with_no_purchase_yet_is_not_taken_as_known(lag):
+    shops = envs.Traces([[[40.0]] * buyers + [[0.0]] * (100 - buyers) for buyers in (2, 4)])
+    design = Design(range(50, 501, 50), 0.99, outcome="normal", equivalence=(0.1, 0.9))
+    data = study(design, shops, delays.Constant(lag), horizon=500, seeds=400).data
+    assert not data["equivalence"].any()

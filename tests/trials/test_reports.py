@@ -49,6 +49,19 @@ def test_a_control_that_is_wrongly_replaced_is_a_type_one_error():
     assert np.mean(np.max(rivals, 0) - control > z * 2**0.5) == pytest.approx(0.05, abs=0.015)
 
 
+def test_a_stop_for_harm_is_no_false_positive():
+    design = Design([400], inferiority=0.05, outcome="normal", control=0)
+    assert calibrated(design, target=0.025).superiority == pytest.approx(0.975, abs=0.006)
+
+
+def test_a_windowed_design_is_calibrated_as_under_a_fixed_lag():
+    design, null = Design([100, 200]), envs.Bernoulli([0.3, 0.3])
+    sizes = {"horizon": 200, "seeds": 1000, "progress": False}
+    converting = delays.ByReward(delays.Uniform(0, 10))
+    windowed = calibrate(policies.Windowed(design, 10), null, converting, **sizes)
+    assert windowed.base.superiority == calibrate(design, null, LAG, **sizes).superiority
+
+
 @pytest.mark.parametrize(
     ("rules", "options", "message"),
     [
