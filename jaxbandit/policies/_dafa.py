@@ -21,6 +21,7 @@ from .._core.protocols import (
 )
 from .._numerics.choices import choose_random, evenly, masked_scores, tied_for_best
 from ..oracles._summary import remember, update_from
+from ._probability_matching import drawn_from
 
 BAD_PREDICTION = "the oracle predicted a reward that is NaN or outside [0, 1]; check its functions"
 _BARRIER_STEPS = 8
@@ -69,6 +70,8 @@ class OraclePolicy(Policy):
         choice = choose_random(key, self._probabilities(predicted, state.gamma, context), context)
         state = state._replace(mispredicted=state.mispredicted | invalid)
         return state, choice._replace(memo=remember(self.oracle, context, choice.action))
+
+    probabilities = drawn_from
 
     def observe(
         self, state: OracleState, decision: Decision, reward: Array, clock: Clock

@@ -35,6 +35,9 @@ class Threshold(jb.Policy):
         above = context.covariates[0] - 0.5
         return state, jb.choose_best(key, above * np.array([1, 1, -1]), context)
 
+    def probabilities(self, state, key, context, clock):
+        return jax.numpy.where(context.covariates[0] > 0.5, np.array([0.5, 0.5, 0]), np.eye(3)[2])
+
     def observe(self, state, decision, reward, clock):
         return state
 
@@ -85,7 +88,16 @@ def test_an_agent_is_trained_on_the_rows_whose_reward_is_final():
     assert_plays(log[1::2], agent, np.eye(3)[np.argmax(ridge, axis=0)][1::2], window=3)
 
 
-def test_an_agent_without_propensities_is_sampled():
+def test_probabilities_that_are_not_a_distribution_are_refused():
+    class Unscaled(Threshold):
+        def probabilities(self, state, key, context, clock):
+            return np.ones(3)
+
+    with pytest.raises(ValueError, match="with a sum of 1"):
+        jb.evaluate(LOG, agent_of(Unscaled(), covariates=np.ones(1)))
+
+
+def test_an_agent_whose_probabilities_are_out_of_date_is_sampled():
     class Noisy(Threshold):
         def select(self, state, key, context, clock):
             scores = np.log([0.6, 0.3, 0.1]) + jax.random.gumbel(key, (3,))
@@ -157,6 +169,37 @@ def test_rows_that_were_learnt_by_hand_are_left_out_too():
     blind = jb.learn(agent_of(policies.UCB1()), jb.Context(arms=3), LOG.actions, LOG.rewards)
     with pytest.raises(ValueError, match="trained on this log's rows"):
         jb.evaluate(LOG, blind)
+
+
+def test_an_agent_knows_its_rows_after_any_trip_through_its_pytree():
+    agent = by_hand(X[:1500, None], FRAME[:1500])
+    expected = jb.evaluate(LOG[1500:], agent).value[:2]
+    for same in (
+        jax.device_put(agent),
+        jax.tree.map(np.array, agent),
+        jax.jit(lambda x: x)(agent),
+        jax.lax.scan(lambda x, _: (x, None), agent, length=2)[0],
+        jax.tree.map(lambda *both: np.stack(both)[1], by_hand(X[1500:, None], FRAME[1500:]), agent),
+    ):
+        table = jb.evaluate(LOG, same)
+        assert "1,500 of 3,000" in table.note[0]
+        np.testing.assert_allclose(table.value[:2], expected)
+
+
+def test_rows_that_were_learnt_in_a_scan_are_known():
+    def learn(agent, row):
+        return jb.learn(agent, jb.Context(covariates=row[0], arms=3), *row[1:]), None
+
+    def scanned(agent, rows):
+        return jax.lax.scan(learn, agent, (X[rows, None], LOG.actions[rows], LOG.rewards[rows]))[0]
+
+    agent = scanned(agent_of(policies.Greedy(), covariates=X[:1]), slice(600))
+    assert "2,400 of 3,000" in jb.evaluate(LOG, agent).note[0]
+    agent = scanned(agent, slice(600, 1200))
+    with pytest.raises(ValueError, match=r"only 1,024 of its 1,200 rows .* trained on this log's"):
+        jb.evaluate(LOG, agent)
+    with pytest.warns(UserWarning, match="only 1,024 of its 1,200 rows"):
+        jb.evaluate(LOG[1100:], agent)
 
 
 def regions(names, arms, seed, shift=0):
