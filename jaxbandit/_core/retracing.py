@@ -2,13 +2,14 @@
 
 Users' code may read anything, so it always must. Built-in code reads only its arguments and the
 names of this package and its libraries. It traces alike while all of those mean what they meant on
-import, and any patch, reload or assignment shows as a name that does not.
+import, and any patch, reload or assignment shows as a name that does not. Checking that takes a
+hundredth of the time of a trace.
 """
 
 import operator
 import sys
-from collections.abc import Hashable, Mapping
-from types import FunctionType, ModuleType
+from collections.abc import Hashable, Iterator, Mapping
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import jax
@@ -25,62 +26,76 @@ MAX_TRACED_BYTES = 2**26
 _JAX_CACHES = {"interpreters.partial_eval": "trace_to_jaxpr", "pjit": "_infer_params_cached"}
 _traced_bytes = 0
 
-# These run programs, and no trace reads them.
-_UNTRACED = ("jaxbandit._study", "jaxbandit._backends", "jaxbandit._compiler", __name__)
+# The parts of the package that no study traces.
+_ON_HOST = "_study", "_backends", "_compiler", "_results", "_tables", "_censoring", "plots"
+_UNTRACED = __name__, *(f"jaxbandit.{name}" for name in _ON_HOST)
 _LIBRARIES = ("jax", "numpy", "optax", "chex", "scipy", "math")
 _CONTAINERS = (tuple, list, dict, type(None))
 _PLAIN = {bool, int, float, str, tuple, type(None)}
 _code_of = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__")
 
 
-class _Imported:
-    """Every namespace and function that built-in code can reach, as it was on import."""
+class _Snapshot:
+    """The namespaces, functions and library attributes that built-in code uses, as imported."""
 
     def __init__(self) -> None:
         self.objects: dict[int, Any] = {}
         self.namespaces: list[tuple[Mapping[Any, Any], dict[Any, Any]]] = []
-        self.functions: list[FunctionType] = []
-        self.code: list[Any] = []
+        self.functions: dict[FunctionType, Any] = {}  # with their code and defaults
+        self.attributes: list[tuple[dict[str, Any], str, Any]] = []
         self.version = object()
 
     def add(self, value: Any) -> None:
+        """Watch one of the package's objects, and all that it leads to."""
         if id(value) in self.objects:
             return
         self.objects[id(value)], inner = value, list[Any]()
-        if isinstance(value, ModuleType) and _is_library(value.__name__):
-            inner = [x for x in self._watch(vars(value)) if isinstance(x, ModuleType)]
-        elif isinstance(value, dict):
-            inner = self._watch(value)
+        if isinstance(value, FunctionType):
+            if _is_ours(value) and value.__code__.co_filename != "<string>":  # not generated
+                self.functions[value] = _code_of(value)
         elif isinstance(value, tuple):
             inner = list(value)
         elif isinstance(value, np.ndarray):
             value.setflags(write=False)
         elif isinstance(value, property):
             inner = [value.fget]
-        elif isinstance(value, FunctionType):
-            self.functions.append(value)
-            self.code.append(_code_of(value))
-        elif _is_ours(value) and hasattr(value, "__dict__"):  # a module, a class or an instance
-            inner = self._watch(vars(value))
+        elif isinstance(value, dict) or (_is_ours(value) and hasattr(value, "__dict__")):
+            namespace = value if isinstance(value, dict) else vars(value)
+            self.namespaces.append((namespace, dict(namespace)))
+            inner = [x for name, x in namespace.items() if not _is_bookkeeping(name, x)]
         if callable(value) or isinstance(value, classmethod):
             inner.append(getattr(value, "__wrapped__", None))
         for one in inner:
             self.add(one)
 
-    def _watch(self, namespace: Mapping[Any, Any]) -> list[Any]:
-        self.namespaces.append((namespace, dict(namespace)))
-        return [x for name, x in namespace.items() if not _is_bookkeeping(name, x)]
+    def add_libraries(self) -> None:
+        """Watch each attribute of a library that the functions mention, such as `jnp.sqrt`."""
+        mentioned = {name for one in self.functions for name in _names(one.__code__)}
+        modules = list(filter(_is_library, self.objects.values()))
+        for module in modules:  # which grows
+            for name in mentioned.intersection(vars(module)):
+                self.attributes.append((vars(module), name, value := vars(module)[name]))
+                modules += [value] * (_is_library(value) and value not in modules)
 
     def is_intact(self) -> bool:
-        return list(map(_code_of, self.functions)) == self.code and all(
-            (len(now) == len(then) and all(map(operator.is_, now.values(), then.values())))
-            or _has_only_grown(dict(now), then)
-            for now, then in self.namespaces
+        return (
+            all(namespace.get(name) is x for namespace, name, x in self.attributes)
+            and all(map(operator.eq, map(_code_of, self.functions), self.functions.values()))
+            and all(
+                (len(now) == len(then) and all(map(operator.is_, now.values(), then.values())))
+                or _has_only_grown(dict(now), then)
+                for now, then in self.namespaces
+            )
         )
 
 
-def _is_library(name: str) -> bool:
-    return name.partition(".")[0] in _LIBRARIES and "._" not in name
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    yield from (name for x in code.co_consts if isinstance(x, CodeType) for name in _names(x))
+
+
+def _is_library(value: Any) -> bool:
+    return isinstance(value, ModuleType) and value.__name__.partition(".")[0] in _LIBRARIES
 
 
 def _is_ours(value: Any) -> bool:
@@ -101,12 +116,13 @@ def _has_only_grown(now: dict[Any, Any], then: dict[Any, Any]) -> bool:
     )
 
 
-_imported = _Imported()
+_imported = _Snapshot()
 
 
 def note_built_in_code() -> None:
     """Note what every name means. The package calls this once, as the last step of its import."""
     _imported.add(sys.modules["jaxbandit"])
+    _imported.add_libraries()
 
 
 def built_in_version() -> Hashable:
