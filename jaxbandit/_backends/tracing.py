@@ -43,14 +43,11 @@ def under(settings: dict[str, Any]) -> Iterator[None]:
         yield
 
 
-def abstract(tree: Any) -> Any:
-    """Return the shapes that a tree's leaves will have on a device."""
-
-    def shape_of(leaf: Any) -> jax.ShapeDtypeStruct:
-        known = isinstance(leaf, jax.ShapeDtypeStruct)
-        return leaf if known else jax.ShapeDtypeStruct(np.shape(leaf), working_dtype(leaf))
-
-    return jax.tree.map(shape_of, tree)
+def signature(leaf: Any) -> tuple[Any, ...]:
+    """Return the shape, dtype and weakness that a leaf will have on a device."""
+    if isinstance(leaf, jax.ShapeDtypeStruct):
+        return leaf.shape, leaf.dtype, leaf.weak_type
+    return np.shape(leaf), working_dtype(leaf), False
 
 
 def trace(function: Callable[..., Any], *arguments: Any) -> Traced:

@@ -85,7 +85,7 @@ class Assembly:
     def finish(self) -> xr.Dataset:
         for position, notes in sorted(self._warnings.items()):
             faults.issue_warnings(notes, lambda at, cell=position: self._place(cell, at))  # type: ignore[misc]
-        return self._frame.assign(self._variables).assign_attrs(self._frame.attrs)
+        return xr.Dataset(self._variables, self._frame.coords, self._frame.attrs)
 
 
 def _blank(

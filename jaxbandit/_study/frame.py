@@ -64,6 +64,11 @@ def cell_name(labels: Iterable[Any]) -> str:
     return ", ".join(f"{dim} {label!r}" for dim, label in zip(CELL_DIMS, labels, strict=True))
 
 
+def text_variable(dims: Any, texts: Any) -> xr.Variable:
+    """Wrap strings for xarray, without its slow search for dates among them."""
+    return xr.Variable(dims, np.asarray(texts, object), fastpath=True)
+
+
 def cell_coordinates(
     cells: Iterable[tuple[Position, Settings, Identity]], shape: Sequence[int]
 ) -> dict[str, Any]:
@@ -72,7 +77,7 @@ def cell_coordinates(
         texts["settings"][position] = json.dumps(settings)
         texts["identity"][position] = identity.as_text()
         texts["backend"][position] = identity.back_end
-    return {name: (CELL_DIMS, values) for name, values in texts.items()}
+    return {name: text_variable(CELL_DIMS, values) for name, values in texts.items()}
 
 
 def stored_cells(frame: xr.Dataset) -> dict[Position, StoredCell]:

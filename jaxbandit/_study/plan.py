@@ -30,7 +30,15 @@ from .._results.dims import CELL_DIMS, KINDS
 from .._results.files import FORMAT_VERSION
 from .._version import versions
 from . import labels, placement, sizing
-from .frame import Identity, Settings, cell_coordinates, cell_name, logged_variables, stored_cells
+from .frame import (
+    Identity,
+    Settings,
+    cell_coordinates,
+    cell_name,
+    logged_variables,
+    stored_cells,
+    text_variable,
+)
 from .grid import Grid, Resolved
 from .placement import Placement
 from .records import with_records
@@ -170,7 +178,7 @@ def _coordinates(grid: Grid, resolved: list[Resolved]) -> dict[str, Any]:
         for cell in resolved:
             components[cell.position[axis]].append(getattr(cell, dim))
         entries = [labels.Described(alike) for alike in components]
-        coordinates[dim] = np.array(labels.complete_labels(grid.labels[dim], entries), object)
+        coordinates[dim] = text_variable(dim, labels.complete_labels(grid.labels[dim], entries))
         for name, values in labels.swept_numbers(entries).items():
             coordinates[f"{dim}_{name}"] = (dim, values)
     return coordinates | {"horizon": np.array(grid.horizons, object).astype(np.int64)}
@@ -194,7 +202,7 @@ def _plan_cells(
             hashes[id(tree)] = digest(jax.tree.leaves(tree))
         return hashes[id(tree)]
 
-    axes = [coordinates[dim].tolist() for dim in CELL_DIMS]
+    axes = [np.asarray(coordinates[dim]).tolist() for dim in CELL_DIMS]
     rounds = {h: coordinates["t"][coordinates["t"] <= h].astype(np.int32) for h in axes[-1]}
     cells = []
     for position, policy, env, delay, horizon in resolved:

@@ -9,7 +9,7 @@ from .._backends import cache
 from .._backends.interface import Stage
 from .._backends.problem import record_digests, world_digests
 from .._backends.program import EnvProgram, RunProgram
-from .._backends.tracing import abstract
+from .._backends.tracing import signature
 from .._backends.workload import Workload, size_of, workload
 from .._core.retracing import built_in_version, count_traced, is_built_in, tracing_scope
 from .._engine.pending import Capacity
@@ -53,7 +53,7 @@ class Traces:
         self._own, self._scope = cache.Cache(), object()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A jaxpr cannot be pickled, so a worker traces for itself."""
+        """Pickle as empty: a jaxpr cannot be pickled, so a worker traces for itself."""
         return Traces, ()
 
     def env(self, setup: Setup, horizon: int) -> EnvProgram:
@@ -96,13 +96,14 @@ class Traces:
 
     def _once(self, build: Callable[..., Traced], trees: Any, *sizes: Any) -> Traced:
         """Return `build(*shapes, *sizes)`, where the shapes are those of `trees`."""
-        shapes = abstract(trees)
-        leaves, structure = jax.tree.flatten(shapes)
-        key = build.__name__, structure, tuple(leaves), sizes
+        leaves, structure = jax.tree.flatten(trees)
+        signatures = tuple(map(signature, leaves))
+        key = build.__name__, structure, signatures, sizes
 
         def traced(scope: object) -> Traced:
+            shapes = [jax.ShapeDtypeStruct(*x, weak_type=weak) for *x, weak in signatures]
             with tracing_scope(scope):
-                built = build(*shapes, *sizes)
+                built = build(*jax.tree.unflatten(structure, shapes), *sizes)
             count_traced(_size(built))
             return built
 
@@ -120,7 +121,7 @@ class Traces:
 
 
 def _workload(stages: list[Stage]) -> Workload:
-    return cache.MEMORY.get((workload, *(x.digest for x in stages)), lambda: workload(stages))
+    return cache.MEMORY.get((workload, repr([x[1:] for x in stages])), lambda: workload(stages))
 
 
 def _size(traced: Any) -> int:
