@@ -12,12 +12,12 @@ FUSED = "jaxbandit_fused"  # a scope in which a product and a sum may share one 
 
 
 def bits(x: Array) -> Array:
-    """A float's bits, as a signed integer."""
+    """Reinterpret a float as a signed integer."""
     return lax.bitcast_convert_type(x, np.dtype(f"i{x.dtype.itemsize}"))
 
 
 def horner(x: Array, coefficients: Any) -> Array:
-    """The lowest power comes first."""
+    """Evaluate a polynomial, whose coefficients start from the lowest power."""
     total: Any
     *lower, total = (np.asarray(c, x.dtype) if np.isscalar(c) else c for c in coefficients)
     with jax.named_scope(FUSED):
@@ -27,7 +27,7 @@ def horner(x: Array, coefficients: Any) -> Array:
 
 
 def sine(angle: Array) -> Array:
-    """On [-π/2, π/2]."""
+    """Compute the sine of an angle in [-π/2, π/2]."""
     if angle.dtype == np.float32:  # interpolating sin(x)/x takes a term less than Taylor's series
         ratio = Chebyshev.interpolate(lambda u: np.sinc(u**0.5 / np.pi), 4, [0, np.pi**2 / 4])
         coefficients = list(ratio.convert(kind=Polynomial).coef)
@@ -37,7 +37,7 @@ def sine(angle: Array) -> Array:
 
 
 def split_mantissa(x: Array) -> tuple[Array, Array]:
-    """n and f with x = 2ⁿ·(1 + f), where 1 + f lies between √½ and √2."""
+    """Find n and f with x = 2ⁿ·(1 + f), where 1 + f lies between √½ and √2."""
     digits, root_half = np.finfo(x.dtype).nmant, np.array(0.5**0.5, x.dtype).view(bits(x).dtype)
     shifted = bits(x) - root_half
     mantissa = lax.bitcast_convert_type((shifted & ((1 << digits) - 1)) + root_half, x.dtype)
@@ -45,7 +45,7 @@ def split_mantissa(x: Array) -> tuple[Array, Array]:
 
 
 def beyond_first_term(s: Array) -> Array:
-    """ln((1 + s)/(1 - s))/s - 2."""
+    """Compute ln((1 + s)/(1 - s))/s - 2."""
     terms = 4 if s.dtype == np.float32 else 11
     return s * s * horner(s * s, [2 / (2 * k + 3) for k in range(terms)])
 
@@ -56,6 +56,6 @@ def log_of_mantissa(f: Array) -> Array:
 
 
 def log(x: Array) -> Array:
-    """For positive numbers that are neither subnormal nor infinite."""
+    """Compute ln x, for positive numbers that are neither subnormal nor infinite."""
     n, f = split_mantissa(x)
     return n * math.log(2) + log_of_mantissa(f)

@@ -15,7 +15,7 @@ import xarray as xr
 
 from .dims import CELL_DIMS
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # An empty group says that the file ends in the SHA-256 of the rest. Unlike an attribute, it does
 # not pass to a copy that a user edits and saves with xarray.
 _SEAL, _DIGEST_BYTES = "sha256_follows", 32
@@ -117,7 +117,7 @@ def read_dataset(path: Path) -> xr.Dataset:
     check_version(data.attrs.get("format_version"), path)
     if data.attrs["format_version"] == 1:
         data = _from_version_1(data)
-    data.attrs["format_version"] = FORMAT_VERSION  # version 3 only added optional variables
+    data.attrs["format_version"] = FORMAT_VERSION  # later ones only added optional parts
     texts = [name for name, values in data.coords.items() if values.dtype.kind in "UT"]
     # Fixed-width strings would take the room of the longest, for every cell.
     return data.assign_coords({name: data[name].variable.astype(object) for name in texts})

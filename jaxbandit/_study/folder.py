@@ -18,7 +18,7 @@ from .._engine.faults import Report
 from .._results import files
 from .assembly import Assembly
 from .blocks import Block
-from .frame import stored_cells
+from .frame import differing_settings, stored_cells
 
 _FINAL = "final."  # before the name of a per-run variable in a block's file
 _WORDING = {
@@ -33,12 +33,7 @@ def differences(old: xr.Dataset, new: xr.Dataset) -> Iterator[str]:
     for cell in stored_cells(new).values():
         before = earlier.get(cell.name, cell)
         if before.identity != cell.identity:
-            changes = [
-                f"{dim} {name} ({before.settings[dim].get(name)} against {value})"
-                for dim, values in cell.settings.items()
-                for name, value in values.items()
-                if before.settings[dim].get(name) != value
-            ]
+            changes = differing_settings(before.settings, cell.settings, cell.settings)
             parts = [
                 _WORDING.get(part, part.replace("_", " "))
                 for part, value in vars(cell.identity).items()

@@ -64,6 +64,16 @@ def cell_name(labels: Iterable[Any]) -> str:
     return ", ".join(f"{dim} {label!r}" for dim, label in zip(CELL_DIMS, labels, strict=True))
 
 
+def differing_settings(first: Settings, other: Settings, dims: Iterable[str]) -> list[str]:
+    """Describe each setting that differs between two cells, in the components named by `dims`."""
+    return [
+        f"{dim} {name} ({first[dim].get(name)} against {other[dim].get(name)})"
+        for dim in dims
+        for name in first[dim] | other[dim]
+        if first[dim].get(name) != other[dim].get(name)
+    ]
+
+
 def text_variable(dims: Any, texts: Any) -> xr.Variable:
     """Wrap strings for xarray, without its slow search for dates among them."""
     return xr.Variable(dims, np.asarray(texts, object), fastpath=True)

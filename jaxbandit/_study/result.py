@@ -263,7 +263,7 @@ class Result:
 
     @property
     def _shown(self) -> str:
-        """A replayed log has no regret."""
+        """The metric to display: regret, or reward for a replayed log, which has no regret."""
         return "regret" if "regret" in self.data else "reward"
 
     def __repr__(self) -> str:

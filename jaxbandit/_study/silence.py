@@ -10,6 +10,7 @@ import numpy as np
 from .._core.abilities import Needs, has
 from .._core.component import parts
 from .._core.protocols import Delay, Policy
+from .._core.retracing import tracing_scope
 from .._engine.faults import SimulationError
 from .._engine.feedback import REMEDIES, reveals_reward
 from ..delays import ByReward, HoldBack, Staged
@@ -30,8 +31,9 @@ def refuse_silent_failures(cells: Sequence[PlannedCell], simulate: Callable[...,
         if _waits_for_failures(cell.setup.policy, cell.setup.delay):
             worlds[cell.setup.env, cell.setup.delay, cell.horizon].append(cell)
     for (env, law, horizon), waiting in worlds.items():
-        if not (_may_read_reward(law) and reveals_reward(env, law, horizon)):
-            continue
+        with tracing_scope(object()):  # the law may read a global that has changed
+            if not (_may_read_reward(law) and reveals_reward(env, law, horizon)):
+                continue
         options = {"seeds": _SEEDS, "block_size": _SEEDS, "checkpoints": _ROUNDS, "progress": False}
         record = {"pilot": _outcome}
         try:
@@ -61,7 +63,7 @@ def _is_ours(thing: Any) -> bool:
 
 
 def _waits_for_failures(policy: Policy, law: Delay) -> bool:
-    """A user's own rule may allow for silence, and a signal may tell of a failure."""
+    """Tell whether a built-in policy, which hears no signals, needs failures to be reported."""
     signalled = has(policy, "observe_signal") and any(isinstance(x, Staged) for x in parts(law))
     built_in = _is_ours(policy.select) and _is_ours(policy.observe)
     return policy._needs is Needs.FAILURES and built_in and not signalled

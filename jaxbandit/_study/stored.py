@@ -16,7 +16,7 @@ from .._results import choices, files
 from .._results.dims import CELL_DIMS, index_dim
 from . import labels
 from .folder import Folder, differences
-from .frame import Settings, StoredCell, stored_cells
+from .frame import StoredCell, differing_settings, stored_cells
 from .records import refuse_clashes
 from .result import Result
 
@@ -118,9 +118,11 @@ def _join_seeds(parts: list[Part]) -> Part:
 
 
 def _join_policies(studies: list[Part]) -> xr.Dataset:
-    first, owners = studies[0], dict[str, str]()
     if len(studies) == 1:
-        return first.data
+        return studies[0].data
+    # A part from an earlier release has fewer digests, and could match two that differ.
+    first = max(studies, key=lambda one: len(_problem_digests(_by_problem(one.data)[0])))
+    owners = dict[str, str]()
     for name, data in studies:
         if mismatch := data is not first.data and next(_problems_differ(first.data, data), None):
             raise ValueError(f"{first.name} and {name} differ in policy, and also {mismatch}")
@@ -195,7 +197,7 @@ def _problems_differ(first: xr.Dataset, other: xr.Dataset) -> Iterator[str]:
         # A record that reads a policy's state may trace differently for each, so one match will do.
         parts = [x for x in digests[0] if x in digests[1] and not digests[0][x] & digests[1][x]]
         if parts or not (one.identity.problem and two.identity.problem):
-            yield from _settings_differ(one.settings, two.settings)  # the plainest explanation
+            parts[:0] = differing_settings(one.settings, two.settings, ("env", "delay"))
         yield from (f"in {part}" for part in parts)
 
 
@@ -217,14 +219,6 @@ def _problem_digests(cells: list[StoredCell]) -> dict[str, set[object]]:
             if value is not None:
                 found[wording].add(value)
     return found
-
-
-def _settings_differ(first: Settings, other: Settings) -> Iterator[str]:
-    for dim in ("env", "delay"):
-        one, two = first[dim], other[dim]
-        for name in one | two:
-            if one.get(name) != two.get(name):
-                yield f"in {dim} {name} ({one.get(name)} against {two.get(name)})"
 
 
 def _check_untraced(study: Part) -> None:

@@ -46,5 +46,5 @@ class Ridge(SummaryOracle):
         return self.ridge + 4 * d * jnp.log1p(spec.horizon / (self.ridge * d))
 
     def estimate(self, state: Estimator) -> Array:
-        """θ̂."""
+        """The ridge estimate θ̂."""
         return state.theta

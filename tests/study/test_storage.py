@@ -216,7 +216,7 @@ def test_format_version_1_still_opens(tmp_path, removed):
     assert result.settings()["delay"] == {"kind": "Constant", "rounds": 1}
     assert result.data["backend"].dims == ("policy", "env", "delay", "horizon")
     assert result.data["backend"].item() == "jax"
-    assert result.data.attrs["format_version"] == 3
+    assert result.data.attrs["format_version"] == 4
 
 
 @pytest.mark.parametrize("removed", [None, "result.nc", "blocks"])
@@ -241,6 +241,15 @@ def test_format_version_3_still_opens(tmp_path, removed):
     assert data["rounds"].values.tolist() == [[2] * 3, [4] * 3]
     assert data["missing"].values.tolist() == [[0] * 3, [1] * 3]
     np.testing.assert_array_equal(data["means"].max("means_index"), [[1] * 3, [np.nan] * 3])
+
+
+@pytest.mark.parametrize("removed", [None, "result.nc", "blocks"])
+def test_format_version_4_still_opens(tmp_path, removed):
+    """Uniform play of Table(None, [[1, 1]] * 4) with Constant(1) delays, recording the round."""
+    ignored = shutil.ignore_patterns(removed) if removed else None
+    data = jb.load(shutil.copytree(STORED / "v4", tmp_path / "v4", ignore=ignored)).data.squeeze()
+    assert data["reward"].values.tolist() == data["round"].values.tolist() == [[1, 2, 3, 4]] * 3
+    assert "record 'round'" in json.loads(data["identity"].item())["problem"]
 
 
 @pytest.mark.filterwarnings("ignore:.*holds other blocks")
@@ -317,3 +326,7 @@ def test_a_stored_result_merges_with_a_new_policy():
     new = study(policies.Uniform(), env, law, horizon=4, seeds=3, record=record)
     with pytest.warns(UserWarning, match="earlier release, which stored too little"):
         assert jb.merge(stored, new).data["policy"].values.tolist() == ["mine", "Uniform"]
+    record = {"plays": jb.Record(lambda s: jax.nn.one_hot(1 - s.decision.action, 2), "sum")}
+    edited = study({"edited": policies.Uniform()}, env, law, horizon=4, seeds=3, record=record)
+    with pytest.raises(ValueError, match="traced code of record 'plays'"):
+        jb.merge(stored, new, edited)

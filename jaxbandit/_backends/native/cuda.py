@@ -31,13 +31,13 @@ class _Card:
 
     @property
     def _stream(self) -> Any:
-        """One for each thread, so that their kernels run side by side."""
+        """The calling thread's own CUDA stream, so that threads' kernels run side by side."""
         if not hasattr(self._thread, "stream"):
             self._thread.stream = self._enter().create_stream()
         return self._thread.stream
 
     def _enter(self) -> Any:
-        """Each thread has a current device of its own."""
+        """Make this card the calling thread's current device."""
         device = self._core.Device(self._ordinal)
         device.set_current()
         return device

@@ -4,14 +4,13 @@ A group is a warp, whose threads' arrays are interleaved so that their reads coa
 `Driver` needs a device.
 """
 
-import functools
-import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ..._compiler import Chip, DType, Emitted, Shape, Target, toolchain
+from .. import cache
 from .machine import Call, Held, Rounds
 
 WARP = 32
@@ -19,7 +18,6 @@ WARP = 32
 _FEW_WARPS, _WARPS_IN_BLOCK = 2048, 4
 # A driver compiles this PTX for its own card, if that is no older than Turing.
 _CHIP = Chip("nvptx64-nvidia-cuda", "sm_75", "+ptx70")
-_loading = threading.Lock()  # so that threads which need the same kernel compile it once
 
 # Each round is drawn just before it is played, so it never has to leave the cache.
 _KERNEL = """
@@ -71,11 +69,11 @@ class Driver(Protocol):
     def get(self, held: Held) -> np.ndarray: ...
 
     def launch(self, kernel: Any, blocks: int, threads: int, arguments: Sequence[int]) -> None:
-        """Returns when the kernel has finished."""
+        """Launch a kernel, and wait until it has finished."""
 
 
 class Source:
-    """A stage is compiled when it first runs, together with whatever draws its rounds."""
+    """A stage's text. It is compiled when it first runs, with whatever draws its rounds."""
 
     def __init__(self, emitted: Emitted, hot: bool) -> None:
         self.emitted, self.hot = emitted, hot
@@ -108,12 +106,11 @@ class Gpu(NamedTuple):
         return self.driver.get(held)
 
     def run(self, draw: Call | None, calls: Sequence[Call], groups: int, rounds: Rounds) -> None:
-        """Each call draws for itself, which costs less than reading another's draws back."""
+        """Launch each call with its own `draw`, which costs less than reading draws back."""
         warps = 1 if groups <= _FEW_WARPS else _WARPS_IN_BLOCK
         for call in calls:
             both = draw or call, call
-            with _loading:
-                kernel = _kernel(self.driver, draw and draw.code, call.code)
+            kernel = _kernel(self.driver, draw and draw.code, call.code)
             tables = [self.put(one.table) for one in both]
             size = max(one.scratch_bytes for one in both)
             scratch = self.zeros((groups, size), np.dtype(np.uint8))
@@ -122,9 +119,11 @@ class Gpu(NamedTuple):
             self.driver.launch(kernel, -(-groups // warps), warps * WARP, arguments)
 
 
-@functools.lru_cache(maxsize=256)
 def _kernel(driver: Driver, draw: Source | None, play: Source) -> Any:
-    return driver.load(module(draw.emitted if draw else None, play.emitted), play.hot)
+    def load() -> Any:
+        return driver.load(module(draw.emitted if draw else None, play.emitted), play.hot)
+
+    return cache.MEMORY.get((driver, draw, play), load, lambda _: len(play.emitted.body))
 
 
 def module(draw: Emitted | None, play: Emitted) -> str:
