@@ -251,7 +251,9 @@ REFUSED = {
     r"noise_cov must have shape": lambda: policies.Progressive([0], [[1]], np.eye(2)),
     "at least two items": lambda: policies.Progressive.fit(PAST[:1]),
     "cannot wrap Progressive, or any policy that takes signals": lambda: policies.QPMD(FITTED),
-    "any policy that takes only totals": lambda: policies.BOLD(policies.CompositeLoss(UNIFORM, 2)),
+    "any policy that acts at the end of each round": lambda: policies.BOLD(
+        policies.CompositeLoss(UNIFORM, 2)
+    ),
     "any policy that can finish": lambda: policies.CompositeLoss(Stops(), 2),
 }
 
