@@ -11,6 +11,7 @@ nav: # docs/hooks.py adds the reference
   - Guides:
       - concepts.md
       - components.md
+      - conversions.md
       - data.md
       - logs.md
       - steps.md

@@ -8,7 +8,7 @@ from .jobs import study
 from .rivals import numpy_conversions
 from .timing import Contender, alternate, ratio
 
-RATES, MEAN_DELAY, WINDOW, HORIZON, SEEDS = [0.1, 0.05, 0.03], 500, 1000, 10_000, 512
+RATES, MEAN_DELAY, WINDOW, HORIZON, SEEDS = [0.1, 0.05, 0.03], 500, 1000, 10_000, 256
 
 
 def conversions(turns):

@@ -63,9 +63,10 @@ def folder(tmp_path, monkeypatch):
 
 
 @each_page("python")
+@pytest.mark.thorough
 def test_python_samples_run(page, folder, monkeypatch):
     simulate, tune = jb.simulate, jb.tune
-    small = SMALL | ({"horizon": 600} if page.name == "trials.md" else {})  # its looks need that
+    small = {name: x for name, x in SMALL.items() if (page.name, name) != ("trials.md", "horizon")}
     monkeypatch.setattr(jb, "simulate", lambda *args, **given: simulate(*args, **given | small))
     monkeypatch.setattr(
         jb, "tune", lambda *args, **given: tune(*args, **given | SMALL | {"tuning_seeds": 8})

@@ -5,7 +5,8 @@ from dataclasses import field
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 
 from .._core import checks
 from .._core.abilities import Needs
@@ -13,19 +14,19 @@ from .._core.context import Context
 from .._core.protocols import UNIT_INTERVAL, Choice, Clock, Decision, Delay, Policy, Spec
 from .._numerics import draws
 from .._numerics.choices import choose_best
+from .._numerics.convolution import Filter, Series
 from .._numerics.sums import Sum
 from ..delays._distribution import distribution
 
-_NO_PLAY = -1
 _UNBOUNDED = 1e30  # the bound of an arm that no report could have come from; inf is for no play
 
 
 class Conversions(NamedTuple):
     rounds: Array  # how many have been played
-    plays: Array  # [arms]: N
+    plays: Array  # [arms]: N, with rows of history
+    learnt: Array  # [arms]: those rows
     successes: Sum  # [arms]: S
-    settled: Array  # [arms]: the plays that are at least `window` old
-    recent: Array  # a ring of the latest arms, indexed by round
+    counts: Series  # each arm's plays, as they stood after each of the latest rounds
     by_delay: Array | None  # [window + 1]: all arms' conversions, if the law is to be estimated
 
 
@@ -34,41 +35,42 @@ class ConversionPolicy(Policy):
 
     window: int
     delay: Delay | None = None
-    _reported: Any = field(default=None, init=False)  # τ: [arms or 1, window + 1]
+    _masses: Any = field(default=None, init=False)  # a `Filter` of P(delay = d), up to the window
+    _in_time: Any = field(default=None, init=False)  # τ(window): [arms or 1]
     _needs = Needs.NOTHING
 
     def validate(self) -> None:
-        checks.number(self, "window", at_least=0, at_most=2**24)
+        checks.number(self, "window", at_least=0, at_most=2**20)
         if self.delay is not None:
             checks.instance(self, "delay", Delay, "a law such as delays.Geometric(100), or None")
-            self._set("_reported", distribution(self.delay, self.window))
-            if not self._reported[:, -1].all():
+            reported = distribution(self.delay, self.window)
+            if not reported[:, -1].all():
                 raise checks.fail(self, f"no conversion comes within {self.window:,} rounds")
+            self._set("_masses", Filter.of(np.maximum(np.diff(reported, prepend=0), 0)))
+            self._set("_in_time", reported[:, -1])
 
     @property
     def reward_range(self) -> tuple[float, float]:
         return UNIT_INTERVAL
 
     def init(self, key: Array, spec: Spec) -> Conversions:
-        if self.delay is not None and len(self._reported) not in (1, spec.arms):
-            raise checks.fail(self, f"there are {spec.arms} arms but {len(self._reported)} laws")
-        none = jnp.zeros(spec.arms, jnp.int32)
-        recent = jnp.full(1 << self.window.bit_length(), _NO_PLAY, jnp.int32)
+        if self.delay is not None and len(self._in_time) not in (1, spec.arms):
+            raise checks.fail(self, f"there are {spec.arms} arms but {len(self._in_time)} laws")
+        none, successes = jnp.zeros(spec.arms, jnp.int32), Sum.of(jnp.zeros(spec.arms))
+        counts = Series.zeros(self.window + 1, spec.arms)
         by_delay = jnp.zeros(self.window + 1) if self.delay is None else None
-        return Conversions(jnp.int32(0), none, Sum.of(jnp.zeros(spec.arms)), none, recent, by_delay)
+        return Conversions(jnp.int32(0), none, none, successes, counts, by_delay)
 
     def select(
         self, state: Conversions, key: Array, context: Context, clock: Clock
     ) -> tuple[Conversions, Choice]:
-        choice = self._choose(state, key, context)
-        arms, t = jnp.arange(context.arms), clock.round
-        recent = lax.dynamic_update_index_in_dim(state.recent, choice.action, _slot(state, t), 0)
-        return state._replace(
-            rounds=t,
-            plays=state.plays + (arms == choice.action),
-            settled=state.settled + (arms == recent[_slot(state, t - self.window)]),
-            recent=recent,
-        ), choice
+        # The clock's count is the state's, but is known to be the same for all seeds.
+        choice = self._choose(state._replace(rounds=clock.round - 1), key, context)
+        plays = state.plays + (jnp.arange(context.arms) == choice.action)
+        counts = state.counts.append(
+            clock.round, (plays - state.learnt).astype(float), self._masses
+        )
+        return state._replace(rounds=clock.round, plays=plays, counts=counts), choice
 
     def _choose(self, state: Conversions, key: Array, context: Context) -> Choice:
         upper = self._upper_bounds(state, self._effective_plays(state))
@@ -95,7 +97,7 @@ class ConversionPolicy(Policy):
         return state._replace(
             plays=state.plays.at[action].add(1),
             successes=state.successes.add_at(action, reward),
-            settled=state.settled.at[action].add(1),
+            learnt=state.learnt.at[action].add(1),
         )
 
     def predict(self, state: Conversions, context: Context, clock: Clock) -> Array:
@@ -113,24 +115,13 @@ class ConversionPolicy(Policy):
         raise NotImplementedError
 
     def _effective_plays(self, state: Conversions) -> Array:
-        """Compute Ñ = Σ τ(min(age, window)) over each arm's plays."""
-        reported, ages = self._reporting(state), jnp.arange(self.window, dtype=jnp.int32)
-        played = state.recent[_slot(state, state.rounds - ages)]
-        own = played == jnp.arange(len(state.plays))[:, None]
-        return state.settled * reported[:, -1] + jnp.sum(jnp.where(own, reported[:, :-1], 0), 1)
-
-    def _reporting(self, state: Conversions) -> Array:
-        """Return τ from the law, or estimate τ/τ(window) from the conversions so far."""
+        """Compute Ñ as Σ P(delay = d)·(the plays of age d or more), for d up to the window."""
         if state.by_delay is None:
-            return jnp.asarray(self._reported, float)
-        t = state.rounds.astype(float) + 1
-        old_enough = jnp.maximum(t - 1 - jnp.arange(self.window + 1), 1)
-        running = jnp.cumsum(state.by_delay / old_enough + 1 / ((self.window + 1) * t))
-        return running[None] / running[-1]
-
-
-def _slot(state: Conversions, t: Array) -> Array:
-    return t & (len(state.recent) - 1)
+            return state.counts.filtered(state.rounds, self._masses) + state.learnt * self._in_time
+        t, lags = state.rounds.astype(float) + 1, self.window + 1
+        masses = state.by_delay * (1 / jnp.maximum(t - 1 - jnp.arange(lags), 1)) + 1 / (lags * t)
+        weighed = masses @ state.counts.latest(state.rounds, lags)
+        return weighed / (masses @ jnp.ones(lags)) + state.learnt
 
 
 def _rates(state: Conversions, effective: Array) -> Array:
@@ -147,7 +138,7 @@ class DelayedUCB(ConversionPolicy):
 
     An arm has had N plays and S conversions. With τ(d) = P(delay ≤ d), its plays count as
     Ñ = Σ τ(min(age, window)), and θ̂ = S/Ñ. Reported zeros are ignored, and an unplayed arm comes
-    first. A round costs O(arms·window). The rule has not been checked against the paper's text.
+    first. A round costs up to O(arms·window). The rule was not checked against the paper's text.
 
     Args:
         window: a conversion counts if it arrives within this many rounds.

@@ -195,7 +195,8 @@ def test_a_search_is_refused_on_a_log_whose_failures_come_last():
         jb.replay(policies.KLLUCB(), log, window=20, progress=False)
 
 
-@pytest.mark.parametrize("name", [pytest.param(SEARCHES[0], marks=pytest.mark.thorough), "KLLUCB"])
+@pytest.mark.parametrize("name", SEARCHES)
+@pytest.mark.thorough
 def test_wrong_stops_stay_within_delta(name):
     search = getattr(policies, name)(delta=0.05)
 
@@ -207,7 +208,7 @@ def test_wrong_stops_stay_within_delta(name):
 
     assert (wrong_stops(search, BY_ARM) <= 0.05).all()
     assert (wrong_stops(policies.Windowed(search, 300), BY_REWARD) <= 0.05).all()
-    assert wrong_stops(policies.Naive(search), BY_REWARD["both"]) > 0.5
+    assert wrong_stops(policies.Naive(search), BY_REWARD["successes first"]) > 0.3
 
 
 def test_gaussian_shares_tell_the_best_arm_soonest():

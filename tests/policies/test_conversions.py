@@ -9,6 +9,7 @@ from scipy import stats
 import jaxbandit as jb
 from jaxbandit import delays, envs, policies
 from jaxbandit._core.component import as_arrays
+from jaxbandit._numerics.convolution import Filter, Series
 from jaxbandit.delays._distribution import distribution
 
 from ..components import DELAYS, POLICIES, SIGNAL_ENVS, SIGNAL_POLICIES
@@ -38,6 +39,32 @@ def geometric(arm, d):
 def test_scores_follow_the_reference(policy, reference):
     trace = run(policy, p := problem())
     assert_plays_best(trace, follow(reference, p, trace["action"]))
+
+
+@pytest.mark.parametrize(
+    ("law", "window"),
+    [
+        (delays.Geometric(50), 127),
+        (delays.LogNormal(80), 128),
+        (delays.Poisson(90), 200),
+        (delays.ByArm([delays.Uniform(30, 40), delays.Pareto(20)]), 50),
+        (SHORT, 0),
+    ],
+    ids=str,
+)
+def test_the_blocked_sum_is_the_convolution(law, window):
+    masses = np.diff(distribution(law, window), prepend=0).clip(0)
+    counts = np.cumsum(np.random.default_rng(0).random((300, 2)) < [0.9, 0.02], axis=0)
+    weights = as_arrays(Filter.of(masses))
+
+    def step(series, row):
+        series = series.append(*row, weights)
+        return series, series.filtered(row[0], weights)
+
+    rows = jnp.arange(1, 301), counts.astype(np.float32)
+    found = jax.lax.scan(step, Series.zeros(window + 1, 2), rows)[1]
+    expected = [np.convolve(counts[:, k], masses[k % len(masses)])[:300] for k in range(2)]
+    np.testing.assert_allclose(found.T, expected, 5e-6, 1e-30)
 
 
 def test_delayed_ts_draws_from_the_references_posterior():
@@ -157,7 +184,7 @@ def assert_plays_as_under_a_fixed_lag(policy, env, law, **options):
     options |= {"trace": True, "seeds": 8}
     windowed = study(policies.Windowed(policy, WINDOW), env, law, **options).data
     lagged = study(policy, env, delays.Constant(WINDOW), **options).data
-    of_the_law = {"reward_delay", "pending", "total_delay", "max_pending", "settings", "received"}
+    of_the_law = {"reward_delay", "pending", "total_delay", "max_pending", "max_delay"}
     for name, values in lagged.data_vars.items():
         if "seed" in values.dims and name not in of_the_law:
             np.testing.assert_allclose(windowed[name], values, 1e-5, 1e-6, err_msg=name)

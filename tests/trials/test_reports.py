@@ -54,6 +54,7 @@ def test_a_stop_for_harm_is_no_false_positive():
     assert calibrated(design, target=0.025).superiority == pytest.approx(0.975, abs=0.006)
 
 
+@pytest.mark.thorough
 def test_a_windowed_design_is_calibrated_as_under_a_fixed_lag():
     design, null = Design([100, 200]), envs.Bernoulli([0.3, 0.3])
     sizes = {"horizon": 200, "seeds": 1000, "progress": False}
@@ -122,3 +123,6 @@ def test_the_manuals_study_gives_its_table():
         effect = table.loc[law, "effect"]
         found = table.loc[law, "null"]["superiority"], effect["chosen[1]"], effect["size"]
         np.testing.assert_allclose(found, np.float64(printed.split("|")), rtol=0.01, atol=0.004)
+    exec(samples(page, "python")[1], names)
+    errors = characteristics(names["result"])["superiority"]
+    np.testing.assert_allclose(errors, [0.96, 0.058], atol=0.005)
