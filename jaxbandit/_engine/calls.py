@@ -13,9 +13,9 @@ from .._core.abilities import has
 from .._core.component import Tree, as_arrays
 from .._core.context import Context
 from .._core.errors import requiring
-from .._core.masking import arguments_used
 from .._core.protocols import Choice, Clock, Decision, Environment, Flags, Policy, Spec, State
 from .._core.trees import same_form
+from .._jaxtools.jaxprs import arguments_used
 from .._numerics.draws import NO_INDEX
 from . import faults
 

@@ -8,8 +8,8 @@ from jax import Array
 
 from .._core.abilities import Needs
 from .._core.component import as_arrays
-from .._core.jaxprs import CALLS
 from .._core.protocols import Delay, Environment, Outcome, Policy
+from .._jaxtools.jaxprs import CALLS
 from .._numerics.draws import seed_key
 from . import streams
 

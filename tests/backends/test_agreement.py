@@ -12,7 +12,7 @@ import pytest
 
 import jaxbandit as jb
 from jaxbandit import delays, envs, oracles, policies
-from jaxbandit._backends.native.flatten import RULES
+from jaxbandit._compiler.flatten import RULES
 from jaxbandit._study import agreement, placement
 from jaxbandit.testing import check_policy
 
@@ -65,11 +65,16 @@ def test_no_component_is_left_out():
         assert set(listed) == {name for name in family.__all__ if name[0].isupper()}
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("policy", "delay"), list(zip(ON_COVARIATES, itertools.cycle(DELAYS))))
 @pytest.mark.thorough
 def test_policies_and_delays_in_float64_on_masked_covariates(policy, delay):
     policy = policies.Naive(ON_COVARIATES[policy])  # some of these laws would mislead it
     assert_back_ends_agree(policy, MASKED_COVARIATES, DELAYS[delay], float64=True)
+
+
+def test_float64_on_masked_covariates():
+    assert_back_ends_agree(ON_COVARIATES["Hedge"], MASKED_COVARIATES, DELAYS["FIFO"], float64=True)
 
 
 @pytest.mark.parametrize("float64", [False, pytest.param(True, marks=pytest.mark.thorough)])
@@ -79,6 +84,7 @@ def test_signals(policy, env, float64):
     assert_back_ends_agree(SIGNAL_POLICIES[policy], sleeping, SIGNAL_DELAYS["Staged"], float64)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("env", ENVS)
 @pytest.mark.thorough
 def test_environments_in_float64(env):
