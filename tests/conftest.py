@@ -8,6 +8,7 @@ import pytest
 
 from jaxbandit._backends import cache
 from jaxbandit._backends.xla import backend as xla
+from jaxbandit._core.retracing import built_in_version
 
 os.environ["JAXBANDIT_CACHE"] = ""  # tests change the compiler, and count what it compiles
 matplotlib.use("Agg")
@@ -51,6 +52,13 @@ def pytest_runtest_setup(item):
 def nothing_compiled(monkeypatch):
     """For a test that breaks the compiler: it finds no earlier work, and leaves none."""
     monkeypatch.setattr(cache, "MEMORY", cache.Cache())
+
+
+@pytest.fixture(autouse=True, scope="session")
+def built_in_code_stays_as_imported():
+    """Any lasting change to the package's namespaces has every later study traced again."""
+    yield
+    assert built_in_version() is built_in_version()
 
 
 @pytest.fixture(autouse=True)

@@ -1,8 +1,9 @@
 """Arrays in the native layout, and calls to compiled stages."""
 
+import io
+import json
 import math
 import os
-import pickle
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ from ..digest import digest
 from ..fingerprint import fingerprint
 from ..interface import CompilerError, Running, Stage
 from .machine import Call, Held, Machine, Rounds
+
+Built = list[tuple[Emitted, bytes]]  # for each stage, with its machine code
 
 
 def unsupported(stages: Sequence[Stage], lapack: bool) -> str | None:
@@ -45,6 +48,30 @@ def _key(stages: Sequence[Stage], *target: Any) -> str:
     """Hash everything that compiled code depends on."""
     programs = [(stage.digest or stage.program, *stage[1:]) for stage in stages]
     return digest(programs, target, fingerprint("native"), jax.enable_x64.value)
+
+
+def _to_bytes(built: Built) -> bytes:
+    """Write a line of JSON, and then each stage's machine code and constants as NumPy arrays."""
+    file = io.BytesIO()
+    header = [(emitted._replace(constants=[]), len(emitted.constants)) for emitted, _ in built]
+    file.write(json.dumps(header).encode() + b"\n")
+    for emitted, code in built:
+        for array in (np.frombuffer(code, np.uint8), *emitted.constants):
+            np.save(file, array, allow_pickle=False)
+    return file.getvalue()
+
+
+def _from_bytes(content: bytes) -> Built:
+    def layouts(rows: list[Any]) -> list[Layout]:
+        return [Layout(tuple(shape), *rest) for shape, *rest in rows]
+
+    file, built = io.BytesIO(content), []
+    for fields, count in json.loads(file.readline()):
+        code, *constants = (np.load(file, allow_pickle=False) for _ in range(1 + count))
+        one = Emitted(*fields)._replace(constants=constants)
+        one = one._replace(arguments=layouts(one.arguments), results=layouts(one.results))
+        built.append((one, code.tobytes()))
+    return built
 
 
 class Grouped(NamedTuple):
@@ -87,13 +114,12 @@ class Native(NamedTuple):
         def build() -> bytes:
             try:
                 pairs = zip(self.emit(stages), stages, strict=True)
-                return pickle.dumps([(x, self.machine.build(x, stage.hot)) for x, stage in pairs])
+                return _to_bytes([(x, self.machine.build(x, stage.hot)) for x, stage in pairs])
             except Exception as error:
                 raise CompilerError(_failure(error)) from error
 
         key = _key(stages, self.serial, self.machine.description)
-        # An entry is machine code, so its folder is trusted already.
-        built = pickle.loads(build() if os.getenv(_compiler.DUMP) else cache.on_disk(key, build))
+        built = _from_bytes(build() if os.getenv(_compiler.DUMP) else cache.on_disk(key, build))
         return [
             Compiled(
                 self.machine.load(emitted, code, stage.hot),
