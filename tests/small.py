@@ -5,6 +5,7 @@ from unittest import mock
 
 import jax
 import numpy as np
+import pytest
 
 import jaxbandit as jb
 from jaxbandit import delays, envs, policies
@@ -31,6 +32,14 @@ arms = 4
 kind = "Geometric"
 mean = 5
 """
+
+
+def slow(*values):
+    """Cases of a parameter that only `make test-slow` runs."""
+    return [pytest.param(value, marks=pytest.mark.thorough) for value in values]
+
+
+PRECISIONS = [np.float32, *slow(np.float64)]
 
 
 def study(policy=None, env=ENV, delay=DELAY, **options):

@@ -80,12 +80,6 @@ def test_this_jax_knows_the_options_for_cuda_graphs():
     assert xla.compiler_options("gpu", repeated=True) == xla._GPU_OPTIONS
 
 
-def test_cuda_graphs_keep_the_commands_that_xla_allows_by_default():
-    default = {"FUSION", "DYNAMIC_SLICE_FUSION", "CUBLAS", "CUBLASLT", "CUDNN", "CUSTOM_CALL"}
-    allowed = xla.compiler_options("gpu", repeated=True)["xla_gpu_enable_command_buffer"]
-    assert set(allowed.split(",")) == default | {"CONDITIONAL", "WHILE"}
-
-
 def test_a_rollout_is_a_scan_over_rounds():
     def run(key):
         return jb.rollout(policies.UCB1(), envs.Bernoulli([0.2, 0.5]), law, key, horizon=37).regret

@@ -42,6 +42,7 @@ def benchmark(folder, weights):
     return invoke("benchmark", folder / "$my_study$.toml", "--quick", "--out", folder / "out")
 
 
+@pytest.mark.thorough
 def test_a_study_is_timed_on_the_back_ends_that_can_run_it(tmp_path, monkeypatch):
     monkeypatch.setattr(measure, "QUICK", measure.Effort(horizon=30, turns=1, seconds=0))
     ran = benchmark(tmp_path, "jax.scipy.special.betainc(2.0, 3.0, weights / 9)")

@@ -162,6 +162,7 @@ def test_list_explains_one_component():
     assert "did you mean 'DUCB'?" in CliRunner().invoke(app, ["list", "DUBC"]).stderr
 
 
+@pytest.mark.thorough
 def test_every_bundled_example_is_a_valid_study(write):
     from jaxbandit._study.grid import Grid
 

@@ -1,5 +1,6 @@
 """Programs that differ never share compiled code or stored blocks."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -11,9 +12,9 @@ import jaxbandit as jb
 from jaxbandit import delays, envs, policies
 from jaxbandit._backends.digest import digest
 
-from ..small import DELAY, ENV, study
+from ..small import DELAY, ENV, slow, study
 
-BACKENDS = pytest.mark.parametrize("backend", ["native", "jax"])
+BACKENDS = pytest.mark.parametrize("backend", ["native", *slow("jax")])
 COINS = envs.Bernoulli([0.0, 0.5, 1.0])
 
 
@@ -41,11 +42,20 @@ class Conjugate(jb.Policy):
 
 
 @BACKENDS
+@pytest.mark.thorough
 def test_programs_inside_a_tuple_count(backend):
     sweep = [Conjugate(1), Conjugate(20)]
     expected = list(map(rolled, sweep))
     assert expected[0] != pytest.approx(expected[1], rel=0.01)
     np.testing.assert_allclose(final(study(sweep, seeds=1, backend=backend)), expected, rtol=1e-4)
+
+
+def test_a_digest_looks_at_programs_inside_a_tuple():
+    def solving(steps):
+        solve = functools.partial(jax.scipy.sparse.linalg.cg, np.eye(3), maxiter=steps)
+        return digest(jax.make_jaxpr(solve)(np.ones(3, np.float32)))
+
+    assert solving(1) == solving(1) != solving(20)
 
 
 ADVISED = [0]
@@ -57,7 +67,7 @@ class Advisers(NamedTuple):
 
 
 @pytest.mark.filterwarnings("ignore:.*holds other blocks")
-@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("stored", [True, *slow(False)])
 def test_a_callable_tuple_that_reads_a_global_is_traced_again(stored, tmp_path):
     for ADVISED[0], regret in ((0, 50), (1, 25)):
         result = study(policies.EXP4(Advisers()), COINS, seeds=1, out=tmp_path if stored else None)

@@ -4,60 +4,71 @@ import jax.numpy as jnp
 import pytest
 
 import jaxbandit as jb
-from jaxbandit import delays, envs, policies
+from jaxbandit import delays, policies
 
 from ..small import study
 
-COINS = envs.Bernoulli([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7])
-EDIT = [0]  # stands for an edit to the code between two studies
+EDITED = set()  # stands for an edit to the code between two studies
 
 
 class Drifting(jb.Environment):
     def init(self, key, spec):
-        return jnp.array([0.2, 0.8])
+        return jnp.linspace(0.1, 0.7, 7)
 
     def draw(self, state, key, t):
-        return jb.Context(arms=2), state, state
+        return jb.Context(arms=7), state, state
 
     def update(self, state, action):
-        return state.at[action].multiply(0.99 - EDIT[0] / 10)
+        return state.at[action].multiply(0.9 if "update" in EDITED else 0.99)
 
 
 class Late(jb.Delay):
     def draw(self, state, key, t, outcome):
-        return state, 1 + EDIT[0]
+        return state, 1 + ("draw" in EDITED)
 
 
-def by_arm():
-    last = (delays.Constant, delays.Poisson)[EDIT[0]](3)
-    return {"delay": delays.ByArm([delays.Constant(1)] * 6 + [last])}
+def run(label, *edits):
+    EDITED.clear()
+    EDITED.update(edits)
+    last = delays.Poisson(3) if "seventh law" in EDITED else delays.Constant(3)
+    record = {
+        "sum": lambda s: s.reward + ("sum" in EDITED),
+        "field": lambda s: s.delay if "field" in EDITED else s.reward,
+        "reduce": jb.Record(lambda s: s.reward, "max" if "reduce" in EDITED else "sum"),
+        "final": jb.Final(lambda end: end.estimate * ("final" in EDITED)),
+    }
+    cell = {label: policies.UCB1()}, Drifting(), delays.ByArm([Late()] * 6 + [last])
+    return study(*cell, record=record, comparator=lambda _: jnp.array([int("experts" in EDITED)]))
 
 
-def recording(record):
-    return lambda: {"record": {"x": record()}}
+@pytest.fixture(scope="module")
+def first():
+    return run("a")
+
+
+def test_the_same_code_merges(first):
+    assert jb.merge(first, run("b")).data.sizes["policy"] == 2
 
 
 @pytest.mark.parametrize(
-    ("options", "named"),
+    ("edit", "named"),
     [
-        (by_arm, "the delay law"),
-        (lambda: {"delay": Late()}, "the delay law"),
-        (lambda: {"env": Drifting()}, "the environment's update"),
-        (lambda: {"comparator": lambda context: jnp.array([EDIT[0]])}, "the comparator"),
-        (recording(lambda: lambda s: s.reward + EDIT[0]), "record 'x'"),
-        (recording(lambda: lambda s: (s.reward, s.delay)[EDIT[0]]), "record 'x'"),
-        (recording(lambda: jb.Record(lambda s: s.reward, ("sum", "max")[EDIT[0]])), "record 'x'"),
-        (recording(lambda: jb.Final(lambda end: end.estimate * EDIT[0])), "record 'x'"),
+        ("seventh law", "the delay law"),
+        ("update", "the environment's update"),
+        ("sum", "record 'sum'"),
+        *(
+            pytest.param(*case, marks=pytest.mark.thorough)
+            for case in (
+                ("draw", "the delay law"),
+                ("experts", "the comparator"),
+                *((name, f"record {name!r}") for name in ("field", "reduce", "final")),
+            )
+        ),
     ],
 )
-def test_an_edit_that_no_description_shows_is_refused(options, named):
-    first, same, edited = (
-        study({label: policies.UCB1()}, **{"env": COINS, "seeds": 2} | options())
-        for label, EDIT[0] in (("a", 0), ("b", 0), ("c", 1))
-    )
-    assert jb.merge(first, same).data.sizes["policy"] == 2
+def test_an_edit_that_no_description_shows_is_refused(first, edit, named):
     with pytest.raises(ValueError, match=f"traced code of {named}"):
-        jb.merge(first, edited)
+        jb.merge(first, run("b", edit))
 
 
 def test_records_are_compared_apart_from_the_policies_that_they_watch():

@@ -36,11 +36,8 @@ def blocks_in(folder):
     return list(folder.glob("blocks/*/*.npz"))
 
 
-@pytest.mark.parametrize(
-    "how",
-    [pytest.param(signal.SIGKILL, marks=pytest.mark.thorough), signal.SIGINT],
-    ids=["kill", "ctrl-c"],
-)
+@pytest.mark.thorough
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT], ids=["kill", "ctrl-c"])
 def test_a_killed_run_resumes_to_the_same_numbers(tmp_path, how):
     (tmp_path / "study.toml").write_text(STUDY_FILE)
     out = tmp_path / "out"
@@ -132,6 +129,7 @@ def test_dask_survives_a_killed_worker(tmp_path):
         assert_same(jb.load(tmp_path / "b"), study())
 
 
+@pytest.mark.thorough
 def test_a_process_pool_is_sent_the_data_once():
     sent = []
 

@@ -261,6 +261,7 @@ def test_a_version_1_folder_is_resumed(tmp_path):
     xr.testing.assert_identical(jb.load(out).data, resumed.data)
 
 
+@pytest.mark.thorough
 def test_a_failed_write_is_an_error_and_keeps_the_old_file(tmp_path):
     code = """
 import errno, resource, sys

@@ -9,6 +9,7 @@ from scipy import special
 
 from jaxbandit._compiler.rewrites import REWRITES
 
+from ...small import PRECISIONS
 from .harness import by_jax, natively, traced
 
 
@@ -109,7 +110,7 @@ def ulps(name, dtype):
     return np.where((found == rounded) | np.isnan(rounded) | flushed, 0, errors), operands
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", PRECISIONS)
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_error_in_ulps(name, dtype):
     if dtype == np.float64 and np.finfo(np.longdouble).nmant == 52:
@@ -119,7 +120,7 @@ def test_error_in_ulps(name, dtype):
     assert errors.max() <= FUNCTIONS[name][1 if dtype == np.float32 else 2], worst
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", PRECISIONS)
 def test_edges_are_those_of_jax(dtype):
     names = [name for name in FUNCTIONS if hasattr(lax, name)]
 
@@ -148,7 +149,7 @@ def test_the_entropy_of_a_subnormal_probability_is_finite(width, expected):
     np.testing.assert_allclose(natively(traced(term, [x]), [x], (), width)[0], expected, 1e-5)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", PRECISIONS)
 def test_a_gpu_computes_with_subnormal_numbers(dtype):
     rng, info = np.random.default_rng(0), np.finfo(dtype)
     tiny = (info.tiny * 2 ** rng.uniform(-info.nmant, 0, 256)).astype(dtype)

@@ -10,6 +10,7 @@ from jax import lax
 from jaxbandit._compiler import lapack
 from jaxbandit._compiler.rewrites.lapack import REWRITES
 
+from ...small import PRECISIONS
 from .harness import assert_agrees, natively, traced
 from .test_primitives import primitives_in
 
@@ -61,7 +62,7 @@ def matrices(dtype=np.float32):
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", PRECISIONS)
 def test_agrees_with_jax(function, dtype):
     tolerance, widths = (1e-4, ["8"]) if dtype == np.float32 else (1e-11, ["1"])
     with jax.enable_x64(dtype == np.float64), jax.default_device(jax.devices("cpu")[0]):

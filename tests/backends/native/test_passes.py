@@ -11,6 +11,7 @@ import jaxbandit as jb
 from jaxbandit._backends.interface import Stage
 from jaxbandit._compiler import places
 
+from ...small import slow
 from .harness import WIDTHS, assert_agrees, traced
 
 RNG = np.random.default_rng(0)
@@ -44,7 +45,9 @@ def betas(x):
     return jax.vmap(jb.draws.beta)(keys, 5 * x[0], 5 * x[1])
 
 
-@pytest.mark.parametrize("function", [kl_upper_bounds, doubled, betas, lambda x: exp1(3 * x[0])])
+@pytest.mark.parametrize(
+    "function", [kl_upper_bounds, doubled, *slow(betas, lambda x: exp1(3 * x[0]))]
+)
 def test_a_while_loop_under_vmap(function):
     x = RNG.uniform(0.05, 0.9, (11, 2, 4)).astype(np.float32)
     assert_agrees(function, [x], tolerance=2e-5, hot=False)
@@ -129,6 +132,7 @@ SWEEPS = {
 
 
 @pytest.mark.parametrize("name", SWEEPS)
+@pytest.mark.thorough
 def test_compiling_grows_in_proportion_to_the_program(name, monkeypatch):
     """In the lines that it writes, and in the index formulas that it looks into."""
     looks, offsets_in = [], places.offsets_in

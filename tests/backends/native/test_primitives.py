@@ -20,6 +20,7 @@ from jaxbandit._compiler.rewrites import REWRITES
 from jaxbandit._core.control_flow import repeat_while, when
 from jaxbandit._jaxtools.jaxprs import CALLS
 
+from ...small import slow
 from .harness import assert_agrees, natively, traced
 from .test_functions import FUNCTIONS
 
@@ -59,7 +60,9 @@ def elementwise(a, b):
     return [*results, *(f(a, b) for f in shifts), lax.clz(a), lax.population_count(a)]
 
 
-@pytest.mark.parametrize("dtype", TYPES, ids=str)
+@pytest.mark.parametrize(
+    "dtype", [*map(np.dtype, "?biIQf"), *slow(*map(np.dtype, "hqBHd"))], ids=str
+)
 def test_elementwise_on_every_pair_of_edges(dtype):
     with jax.enable_x64(True):
         assert_agrees(elementwise, np.meshgrid(edges(dtype), edges(dtype)), hot=False)
@@ -377,7 +380,7 @@ def arguments():
     return (x, i), (rng.normal(size=(4, 5)).astype(np.float32),)
 
 
-@pytest.mark.parametrize("function", EXACT + ROUNDED)
+@pytest.mark.parametrize("function", [*EXACT, *ROUNDED[:-1], *slow(samplers)])
 def test_agrees_with_jax(function):
     tolerance = 0 if function in EXACT else 1e-4 if function is algebra else 1e-5
     assert_agrees(

@@ -9,6 +9,7 @@ from jax import lax
 import jaxbandit as jb
 from jaxbandit._compiler import fuse
 
+from ...small import PRECISIONS
 from .harness import natively, traced
 
 VALUES = {
@@ -57,11 +58,10 @@ FUSING = {
 @pytest.mark.parametrize(
     ("width", "length", "float64"),
     [
-        ("1", 21, False),
         ("8", 4, False),
         *(
             pytest.param(*case, marks=pytest.mark.thorough)
-            for case in (("1", 4, True), ("16", 21, True), ("thread", 21, False))
+            for case in (("1", 21, False), ("1", 4, True), ("16", 21, True), ("thread", 21, False))
         ),
     ],
 )
@@ -100,6 +100,7 @@ class Seller(jb.Policy):
 
 @pytest.mark.optimised
 @pytest.mark.parametrize("backend", ["native", "jax"])
+@pytest.mark.thorough
 def test_a_policy_that_plays_where_the_gap_is_zero(backend):
     cell = Seller(), jb.envs.Bernoulli(np.linspace(0.1, 0.9, 4)), jb.delays.Geometric(10)
     result = jb.simulate(*cell, horizon=3000, seeds=16, backend=backend, progress=False)
@@ -122,7 +123,7 @@ def long_sums(x):
 
 
 @pytest.mark.parametrize("width", ["1", "8"])
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", PRECISIONS)
 def test_long_sums_do_not_drift(width, dtype):
     x = np.full((1, 10**6), 1e-6, dtype)
     with jax.enable_x64(dtype == np.float64):
@@ -151,6 +152,7 @@ class Summing(jb.policies.Uniform):
 
 @pytest.mark.optimised
 @pytest.mark.parametrize("serial", [True, False])
+@pytest.mark.thorough
 def test_long_sums_do_not_drift_on_the_jax_back_end(serial, monkeypatch):
     monkeypatch.setattr("jaxbandit._study.placement._LARGE_ARRAY", 0 if serial else 2**40)
     record = {"sum": lambda s: s.policy_state.sum(), "last": lambda s: s.policy_state.cumsum()[-1]}

@@ -46,6 +46,7 @@ def stages():
 
 
 @pytest.mark.parametrize("chip", CHIPS, ids=lambda chip: chip.name)
+@pytest.mark.thorough
 def test_a_study_assembles_for_each_processor(chip, stages):
     processor = cpu.processor(chip)
     for emitted in Native(False, processor).emit(stages):
@@ -102,11 +103,13 @@ def expected():
 
 
 @pytest.mark.skipif("+avx2" not in cpu.host().chip.features, reason="this processor lacks AVX2")
+@pytest.mark.thorough
 def test_avx2_code_agrees_with_jax(monkeypatch, expected):
     haswell = cpu.processor(Chip(cpu.host().chip.triple, "haswell", "+avx2"))
     assert_agree(on(haswell, monkeypatch).data, expected)
 
 
+@pytest.mark.thorough
 def test_a_gpu_kernel_run_thread_by_thread_agrees_with_jax(monkeypatch, expected):
     monkeypatch.setattr(placement, "pack_size", lambda *sizes: 2)
     found = on(GPU, monkeypatch)
@@ -117,6 +120,7 @@ def test_a_gpu_kernel_run_thread_by_thread_agrees_with_jax(monkeypatch, expected
 
 @pytest.mark.skipif(not PTXAS, reason="no wheel here holds ptxas")
 @pytest.mark.parametrize(("name", "card"), [("LinUCB", "sm_80"), ("DUCB", "sm_90")])
+@pytest.mark.thorough
 def test_ptxas_accepts_a_kernel(name, card, tmp_path):
     backend = Native(False, GPU)
     text = gpu.ptx(gpu.module(*backend.emit(hot_stages(POLICIES[name]))), hot=True)
