@@ -29,7 +29,7 @@ DUMP = "JAXBANDIT_DUMP"  # the environment variable that prints each program's s
 class Layout(NamedTuple):
     """How an argument or a result lies in memory."""
 
-    shape: Shape  # for one seed
+    shape: Shape  # for one seed, with its axes of length 1
     dtype: str
     seed_major: bool  # whether a seed's elements lie together, and not interleaved by lane
 
@@ -120,8 +120,8 @@ def compile_jaxpr(
         "\n".join(["", "entry:", *code.entry, *code.lines, "ret void", ""]),
         list(code.declarations),
         list(code.routines),
-        list(map(_layout, function.arguments, arguments)),
-        [_layout(*end) for end in ends],
+        list(map(_layout, program.in_avals, arguments)),
+        list(map(_layout, program.out_avals, arguments[:updated] + added)),
         [np.ascontiguousarray(value.constant) for value in constants],
         memory.scratch_bytes,
     )
@@ -130,8 +130,8 @@ def compile_jaxpr(
     return emitted
 
 
-def _layout(value: Value, buffer: Buffer) -> Layout:
-    return Layout(value.shape, buffer.dtype.name, buffer.seed_major)
+def _layout(aval: Any, buffer: Buffer) -> Layout:
+    return Layout(aval.shape, buffer.dtype.name, buffer.seed_major)
 
 
 def _constant_arrays(function: Function) -> list[Value]:
