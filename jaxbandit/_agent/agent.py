@@ -15,9 +15,10 @@ from jax.tree_util import GetAttrKey, PyTreeDef
 
 from .._core.abilities import require
 from .._core.checks import is_traced
-from .._core.component import Component, Tree, brief, full_precision
+from .._core.component import Component, Tree, brief
 from .._core.context import Context, canonical
 from .._core.errors import requiring
+from .._core.overlaps import guarded_jit
 from .._core.protocols import Clock, Policy, State
 from .._core.trees import tree_where
 from .._engine import faults
@@ -153,7 +154,7 @@ class Agent:
     @property
     def estimate(self) -> Array:
         """What the policy has learnt, such as θ̂ or the experts' weights; see `Policy.estimate`."""
-        return self._for_each(lambda one: one.policy.estimate(one.state))
+        return self._bare()._for_each(_estimate)
 
     def predict(self, context: Context) -> Array:
         """The mean reward that the policy expects of each arm, as its next decision would see it.
@@ -191,7 +192,7 @@ class Agent:
             return f"Agent({self.policy!r})"
         counts = self._counts()
         played, pending = _span(counts.round), _span(counts.round - counts.received)
-        batch, errors = np.shape(counts.round), self._report().errors
+        batch = np.shape(counts.round)
         lines = {
             "batch": batch and list(batch),
             "context": str(self._form.context),
@@ -199,7 +200,7 @@ class Agent:
             "rewards": f"{_span(counts.received)} observed"
             + f", {_span(counts.learnt)} from history" * bool(counts.learnt.any()),
             "estimate": self._brief_estimate(),
-            "trouble": faults.first_error(errors, faults.place_in_batch(errors)),
+            "trouble": self._report().trouble(),
         }
         rest = [f"  {name + ':':<10}{text}" for name, text in lines.items() if text]
         return "\n".join([f"Agent({self.policy!r}, round={played}, pending={pending})", *rest])
@@ -225,11 +226,11 @@ class Agent:
 
     @property
     def _ledger(self) -> Ledger:
-        return Ledger(Counts(*jnp.unstack(self._values[0], axis=-1)), self._values[1])
+        return Ledger.of(*self._values[:2])
 
     def _counts(self) -> Counts:
-        """On the host."""
-        return Counts(*np.moveaxis(np.asarray(self._values[0]), -1, 0))
+        """Fetch the ledger's counts to the host."""
+        return Counts(*np.moveaxis(np.asarray(self._values[0]), -1, 0)[: len(Counts._fields)])
 
     def _opened(self) -> tuple[Policy, Ledger, State]:
         self._require_single()
@@ -291,15 +292,14 @@ def _checked(context: object) -> Context:
     return context
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(guarded_jit, static=(0,))
 def _ask(method: str, agent: Agent, context: Context) -> Array:
     """What a policy's `predict` or `widths` says of the next round."""
 
     def ask(one: Agent, context: Context) -> Array:
         (policy, _, state), context = one._opened(), one._accept(context)
         require(one.policy, method)
-        with full_precision():
-            answer = getattr(policy, method)(state, context, Clock(one.round + 1, one.pending))
+        answer = getattr(policy, method)(state, context, Clock(one.round + 1, one.pending))
         with requiring(f"{type(policy).__name__}.{method} must give one number per arm"):
             chex.assert_shape(answer := jnp.asarray(answer, float), (context.arms,))
         return answer
@@ -309,23 +309,26 @@ def _ask(method: str, agent: Agent, context: Context) -> Array:
     return agent._for_each(lambda one: ask(one, context))
 
 
-@jax.jit
+@guarded_jit
+def _estimate(agent: Agent) -> Array:
+    return agent.policy.estimate(agent.state)
+
+
+@guarded_jit
 def _closed(agent: Agent) -> State:
-    with full_precision():
-        return agent._policy.closed(agent._state)
+    return agent._policy.closed(agent._state)
 
 
-@jax.jit
+@guarded_jit
 def _report(agent: Agent) -> faults.Report:
     ledger, policy, state = agent._ledger, agent.policy, agent.state
     misplaced = {faults.MISPLACED: ledger.counts.stamp != agent._form.stamp}
     lasting = faults.of_state(policy, state) | faults.invalid_settings(policy) | misplaced
-    errors = faults.dated(ledger.fault) | faults.undated(lasting)
-    for number, (path, _) in enumerate(jax.tree.leaves_with_path(state), 1):
-        if (message := faults.about_leaf(path)) in errors:
-            known = lasting[message] & (ledger.counts.bad_leaf == number)
-            errors[message] = jnp.where(known, ledger.counts.bad_leaf_round, errors[message])
-    return faults.Report(errors, faults.undated(faults.warnings_of(policy, state)))
+    rounds = faults.undated(lasting)
+    for (path, _), t in zip(jax.tree.leaves_with_path(state), ledger.not_finite, strict=False):
+        if (message := faults.about_leaf(path)) in rounds:
+            rounds[message] = faults.since(t, lasting[message], faults.UNKNOWN_ROUND)
+    return faults.Report.of(ledger.fault, rounds, faults.warnings_of(policy, state))
 
 
 def _outline(tree: PyTreeDef) -> list[object]:

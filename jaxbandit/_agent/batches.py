@@ -10,6 +10,7 @@ from jax import lax
 
 from .._core.checks import is_traced
 from .._core.component import Tree
+from .._core.overlaps import guarded_jit
 
 Row = TypeVar("Row")
 Shared = TypeVar("Shared")
@@ -20,13 +21,13 @@ _ROWS_PER_CALL = 128
 def for_each_row(
     step: Callable[[Tree, Row, Shared], Tree], carry: Tree, rows: Row, shared: Shared
 ) -> Tree:
-    """`carry = step(carry, row, shared)` for each row, in order.
+    """Apply `carry = step(carry, row, shared)` to each row, in order.
 
     Rows on the host are cut and padded there, in NumPy: any JAX operation on them would be compiled
     anew for each length.
     """
     if is_traced(*jax.tree.leaves((carry, rows, shared))):
-        return lax.scan(lambda carry, row: (step(carry, row, shared), None), carry, rows)[0]
+        return _all_rows(step, carry, rows, shared)
     rows = jax.device_get(rows)
     length = len(jax.tree.leaves(rows)[0])
     for first in range(0, length, _ROWS_PER_CALL):
@@ -36,7 +37,12 @@ def for_each_row(
     return carry
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(guarded_jit, static=(0,))
+def _all_rows(step: Callable[..., Tree], carry: Tree, rows: Tree, shared: Tree) -> Tree:
+    return lax.scan(lambda carry, row: (step(carry, row, shared), None), carry, rows)[0]
+
+
+@functools.partial(guarded_jit, static=(0,))
 def _first_rows(
     step: Callable[[Tree, Row, Shared], Tree], carry: Tree, rows: Row, shared: Shared, count: int
 ) -> Tree:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import get_opaque_trace_state
 
-from .._core.overlaps import guard_overlaps
+from .._core.overlaps import guarded_jit
 from .agent import Agent, Arrays, Form, require_agent
 
 Result = TypeVar("Result")
@@ -20,12 +20,12 @@ with jax.ensure_compile_time_eval():
 
 
 def jit_step(step: Step[Result]) -> Step[Result]:
-    """`jax.jit` for a function from an agent, and more, to an agent and a result.
+    """Jit a function from an agent, and more, to an agent and a result.
 
     The compiled program returns only the arrays that it changed, since each costs an allocation.
     """
 
-    @functools.partial(jax.jit, static_argnums=(0, 1))
+    @functools.partial(guarded_jit, static=(0, 1))
     def changes(
         form: Form,
         from_python: bool,
@@ -33,11 +33,8 @@ def jit_step(step: Step[Result]) -> Step[Result]:
         values: Arrays,
         arguments: tuple[object, ...],
     ) -> tuple[dict[int, Array], Result]:
-        def stepped() -> tuple[dict[int, Array], Result]:
-            agent, result = step(Agent(form, settings, values), *arguments)
-            return {n: new for n, new in enumerate(agent._values) if new is not values[n]}, result
-
-        changed, result = guard_overlaps(stepped)
+        agent, result = step(Agent(form, settings, values), *arguments)
+        changed = {n: new for n, new in enumerate(agent._values) if new is not values[n]}
         if from_python:
             changed[0] = _on_calling_thread(changed.get(0, values[0]))
         return changed, result
@@ -53,7 +50,7 @@ def jit_step(step: Step[Result]) -> Step[Result]:
 
 
 def _on_calling_thread(value: Array) -> Array:
-    """`value`, from a program that a CPU runs at once.
+    """Return `value`, and make a CPU run the program on the calling thread.
 
     JAX hands all but the smallest programs to another thread, which takes longer than a step does.
     It makes an exception for those that hold a callback, even one that XLA has removed as dead.

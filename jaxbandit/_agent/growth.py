@@ -11,6 +11,7 @@ from jax import Array
 
 from .._core.checks import is_traced
 from .._core.component import as_arrays
+from .._core.overlaps import guarded_jit
 from .._core.protocols import State
 from .._core.trees import map_nodes
 from .._engine import calls
@@ -85,7 +86,7 @@ def _grown(agent: Agent, capacity: Callable[[int], int]) -> Agent:
     return agent._with_values((*agent._values[:2], *jax.tree.leaves(state)))
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
+@functools.partial(guarded_jit, static=(1, 2))
 def _extend(agent: Agent, old: int, new: int) -> tuple[Agent, Array]:
     policy, ledger, state = agent._opened()
 

@@ -12,10 +12,12 @@ from jax.typing import ArrayLike
 
 from .._core.abilities import require
 from .._core.checks import is_traced
-from .._core.component import as_arrays, full_precision
+from .._core.component import as_arrays
 from .._core.context import Context
+from .._core.overlaps import guarded_jit
 from .._core.trees import all_finite, map_nodes, same_form
 from .._engine import calls, faults
+from .._engine.faults import Fault
 from .agent import Agent, Shapes, require_agent
 from .batches import for_each_row
 from .dispatch import jit_step
@@ -142,14 +144,13 @@ def _learn_row(agent: Agent, row: Row, shared: Context | None) -> Agent:
     (policy, ledger, old), context = agent._opened(), agent._accept(row.context or shared)
     action, (reward, propensity) = row.action, as_arrays((row.reward, row.propensity))
     require(agent.policy, "learn")
-    with full_precision():
-        state = policy.learn(old, context, action, reward, propensity)
-        state = same_form(old, state, f"{type(policy).__name__}.learn")
+    state = policy.learn(old, context, action, reward, propensity)
+    state = same_form(old, state, f"{type(policy).__name__}.learn")
     flags = calls.reward_flags(policy, reward)
-    flags[faults.BAD_ROUND] |= ~all_finite(context)
-    flags[faults.BAD_HISTORY] = (action < 0) | (action >= context.arms) | ~context.mask[action]
+    flags[Fault.BAD_ROUND] |= ~all_finite(context)
+    flags[Fault.BAD_HISTORY] = (action < 0) | (action >= context.arms) | ~context.mask[action]
     if propensity is not None:
-        flags[faults.BAD_PROPENSITY] = ~((propensity > 0) & (propensity <= 1))
+        flags[Fault.BAD_PROPENSITY] = ~((propensity > 0) & (propensity <= 1))
     return agent._advanced(ledger.count_history(flags), state)
 
 
@@ -158,15 +159,16 @@ def _learn_one(agent: Agent, row: Row, context: Context) -> tuple[Agent, None]:
     return _learn_row(agent, row, context), None
 
 
-@jax.jit
+@guarded_jit
 def _refitted(agent: Agent) -> Agent:
     _, ledger, state = agent._opened()
-    with full_precision():
-        return agent._advanced(ledger, map_nodes(Refitting, lambda part: part._exact(), state))
+    return agent._advanced(ledger, map_nodes(Refitting, lambda part: part._exact(), state))
 
 
 def _refuse_bad_row(before: Agent, after: Agent) -> None:
     old, new = before._counts(), after._counts()
     if new.fault and not old.fault:
-        row = faults.of_row(new.fault_round) - old.learnt
-        raise faults.SimulationError(f"row {row} of the history: {faults.describe(new.fault)}")
+        row = faults.history_row(new.fault_round) - old.learnt
+        raise faults.SimulationError(
+            f"row {row} of the history: {list(Fault)[new.fault - 1].message}"
+        )

@@ -13,8 +13,9 @@ import numpy as np
 from jax import Array, lax
 
 from .._core.control_flow import before_writing
-from .._core.protocols import Decision, Flags
+from .._core.protocols import Decision
 from .._engine import faults
+from .._engine.faults import Events, Fault
 
 # Each call from Python copies the marks, so only this many rounds keep one. Older decisions are
 # summed in a checksum, which must be back at zero when the last of them is observed.
@@ -35,36 +36,39 @@ class Counts(NamedTuple):
     checksum: Array  # of those
     fault: Array  # the first one, as in `faults.note`
     fault_round: Array
-    bad_leaf: Array  # the leaf of the state that is not finite, from 1; 0 if none is known
-    bad_leaf_round: Array
 
 
 class Ledger(NamedTuple):
     counts: Counts
     marks: Array  # a ring over the latest rounds; 0 where no reward is owed
+    not_finite: tuple[Array, ...]  # for each leaf of the state, the round since which; or 0
 
     @classmethod
-    def empty(cls, stamp: int, horizon: int) -> Self:
-        zeros = Counts(*jnp.zeros(len(Counts._fields), jnp.int32))
-        counts = zeros._replace(stamp=jnp.int32(stamp), horizon=jnp.int32(horizon))
-        return cls(counts, jnp.zeros(min(horizon, MARKED_ROUNDS), jnp.int32))
+    def empty(cls, stamp: int, horizon: int, leaves: int) -> "Ledger":
+        integers = jnp.array([stamp, horizon, *[0] * (len(Counts._fields) - 2 + leaves)], jnp.int32)
+        return cls.of(integers, jnp.zeros(min(horizon, MARKED_ROUNDS), jnp.int32))
+
+    @classmethod
+    def of(cls, integers: Array, marks: Array) -> "Ledger":
+        each, size = jnp.unstack(integers, axis=-1), len(Counts._fields)
+        return cls(Counts(*each[:size]), marks, each[size:])
 
     def arrays(self) -> tuple[Array, Array]:
-        return jnp.stack(self.counts), self.marks
+        return jnp.stack([*self.counts, *self.not_finite]), self.marks
 
     def extended(self, horizon: int) -> "Ledger":
         more = min(horizon, MARKED_ROUNDS) - len(self.marks)  # a shorter ring has not wrapped yet
-        return Ledger(
-            self.counts._replace(horizon=jnp.int32(horizon)), jnp.pad(self.marks, (0, more))
-        )
+        counts = self.counts._replace(horizon=jnp.int32(horizon))
+        return self._replace(counts=counts, marks=jnp.pad(self.marks, (0, more)))
 
     @property
     def fault(self) -> Array:
         return jnp.stack([self.counts.fault, self.counts.fault_round])
 
-    def noting(self, flags: Flags, live: Array | bool = True) -> Self:
-        flags = {message: live & flag for message, flag in flags.items()}
-        fault, fault_round = faults.note(self.fault, self.counts.round, flags)
+    def noting(self, flags: Events, live: Array | bool = True, t: Array | None = None) -> Self:
+        flags = {fault: live & flag for fault, flag in flags.items()}
+        t = jnp.maximum(self.counts.round, 1) if t is None else t
+        fault, fault_round = faults.note(self.fault, t, flags)
         return self._replace(counts=self.counts._replace(fault=fault, fault_round=fault_round))
 
     def issue(self, decision: Decision, read: Decision) -> "Ledger":
@@ -77,8 +81,10 @@ class Ledger(NamedTuple):
             unmarked=counts.unmarked + owed,
             checksum=counts.checksum + owed * _hash(t - len(self.marks), displaced),
         )
-        ledger = Ledger(counts, self._with_mark(t, displaced, _mark(decision.action, read)))
-        return ledger.noting({faults.PAST_HORIZON: t > counts.horizon})
+        marks = self._with_mark(t, displaced, _mark(decision.action, read))
+        return Ledger(counts, marks, self.not_finite).noting(
+            {Fault.PAST_HORIZON: t > counts.horizon}
+        )
 
     def settle(self, decision: Decision, read: Decision, live: Array) -> "Ledger":
         """Clear a decision whose reward has come, and note a fault unless it was owed one."""
@@ -88,53 +94,45 @@ class Ledger(NamedTuple):
         unmarked = counts.unmarked - (live & ~marked)
         checksum = counts.checksum - (live & ~marked) * _hash(t, given)
         flags = {
-            faults.OVER_OBSERVED: counts.received >= counts.round,
-            faults.NOT_MADE: (t < 1) | (t > counts.round),
-            faults.REPEATED: jnp.where(marked, kept == 0, unmarked < 0),
-            faults.ALTERED: marked & (jnp.abs(given - kept) > 1),
-            faults.UNBALANCED: (unmarked == 0) & (checksum != 0),
+            Fault.OVER_OBSERVED: counts.received >= counts.round,
+            Fault.NOT_MADE: (t < 1) | (t > counts.round),
+            Fault.REPEATED: jnp.where(marked, kept == 0, unmarked < 0),
+            Fault.ALTERED: marked & (jnp.abs(given - kept) > 1),
+            Fault.UNBALANCED: (unmarked == 0) & (checksum != 0),
         }
         counts = counts._replace(
             received=counts.received + live, unmarked=unmarked, checksum=checksum
         )
         marks = self._with_mark(t, kept, jnp.where(live & marked, 0, kept))
-        return Ledger(counts, marks).noting(flags, live)
+        return Ledger(counts, marks, self.not_finite).noting(flags, live)
 
     def signalled(self, decision: Decision, read: Decision, live: Array) -> "Ledger":
         """Note a fault unless a decision that sent a signal still awaits its reward."""
         t, kept = decision.round, self._mark_of(decision.round)
         marked = t > self.counts.round - len(self.marks)
         flags = {
-            faults.NOT_MADE: (t < 1) | (t > self.counts.round),
-            faults.ALTERED: marked
+            Fault.NOT_MADE: (t < 1) | (t > self.counts.round),
+            Fault.ALTERED: marked
             & (kept != 0)
             & (jnp.abs(_mark(decision.action, read) - kept) > 1),
-            faults.LATE_SIGNAL: marked & (kept == 0),
+            Fault.LATE_SIGNAL: marked & (kept == 0),
         }
         return self.noting(flags, live)
 
     def watch(self, before: Sequence[Array], after: Sequence[Array]) -> Self:
         """Note the round in which a step first left a leaf of the state not finite."""
-        counts = self.counts
-        leaf = counts.bad_leaf
-        for number, (old, new) in enumerate(zip(before, after, strict=True), 1):
+        rounds = list(self.not_finite)
+        for at, (old, new) in enumerate(zip(before, after, strict=True)):
             is_float = jnp.issubdtype(new.dtype, jnp.floating)
             if new is not old and is_float and new.size <= _WATCHED_SIZE:
-                bad = ~jnp.all(jnp.isfinite(new)) & (counts.round > 0)
-                leaf = jnp.where((leaf == 0) | (leaf == number), number * bad, leaf)
-        t = jnp.where(leaf == counts.bad_leaf, counts.bad_leaf_round, counts.round)
-        return self._replace(
-            counts=counts._replace(bad_leaf=leaf.astype(jnp.int32), bad_leaf_round=t)
-        )
+                rounds[at] = faults.since(rounds[at], ~jnp.isfinite(new).all(), self.counts.round)
+        return self._replace(not_finite=tuple(rounds))
 
-    def count_history(self, flags: Flags) -> "Ledger":
+    def count_history(self, flags: Events) -> "Ledger":
         """Count a row of history. A fault in it is dated by the row, which has no round."""
         learnt = self.counts.learnt + 1
-        fault, _ = faults.note(self.fault, learnt, flags)
-        when = jnp.where(self.counts.fault > 0, self.counts.fault_round, faults.of_row(learnt))
-        return self._replace(
-            counts=self.counts._replace(learnt=learnt, fault=fault, fault_round=when)
-        )
+        ledger = self._replace(counts=self.counts._replace(learnt=learnt))
+        return ledger.noting(flags, t=faults.history_row(learnt))
 
     def _slot(self, t: Array) -> Array:
         return (t - 1) % len(self.marks)
@@ -148,7 +146,7 @@ class Ledger(NamedTuple):
 
 
 def _mark(action: Array, read: Decision) -> Array:
-    """Never 0. Not a hash: a compiler may round one float in two ways, which moves this by 1."""
+    """Summarise a decision as a number above 0, which other rounding moves by at most 1."""
     leaves = lax.stop_gradient(jax.tree.leaves((read.propensity, read.memo)))
     numbers = [
         jnp.ravel(x).astype(jnp.float32) for x in leaves if jnp.issubdtype(x.dtype, jnp.number)
@@ -161,6 +159,6 @@ def _mark(action: Array, read: Decision) -> Array:
 
 
 def _hash(t: Array, mark: Array) -> Array:
-    """Of a round and its action. It is not linear, so two errors do not cancel in a sum."""
+    """Hash a round and its action. It is not linear, so two errors do not cancel in a sum."""
     mixed = (t * 40503 + mark // _STEPS) * 1540483477
     return (mixed ^ (mixed >> 15)) * 1540483477

@@ -12,13 +12,15 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .._core.checks import is_traced
-from .._core.component import as_arrays, full_precision
+from .._core.component import as_arrays
 from .._core.context import Context, canonical
 from .._core.masking import update_where
+from .._core.overlaps import guarded_jit
 from .._core.protocols import Clock, Decision, Policy, State
 from .._core.trees import all_finite
 from .._engine import calls, faults
 from .._engine.checkpoints import MAX_HORIZON, whole_number
+from .._engine.faults import Fault
 from .._engine.rollout import Rollout
 from .._numerics import draws
 from .agent import Agent, Form, Shapes, require_agent
@@ -177,9 +179,9 @@ def check(run: Agent | Rollout) -> None:
     if is_traced(*jax.tree.leaves(run)):
         raise TypeError("check needs values: return the run from jit, vmap or scan, then check it")
     report = run.report if isinstance(run, Rollout) else run._report()
-    place = faults.place_in_batch(report.errors)
-    faults.raise_errors(report.errors, place)
-    faults.issue_warnings(report.warnings, place)
+    if trouble := report.trouble():
+        raise faults.SimulationError(trouble)
+    faults.issue_warnings(report.warnings, report.place)
 
 
 _NOT_A_DECISION = "decision must be what select returned, or a list of those, not only its action"
@@ -231,15 +233,14 @@ def _observe_many(agent: Agent, decisions: Any, index: Any, value: Any, where: A
     return agent
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4, 5))
+@functools.partial(guarded_jit, static=(3, 4, 5))
 def _init(
     policy: Policy, key: Array, context: Context, shapes: Shapes, horizon: int, signals: int | None
 ) -> Agent:
-    with full_precision():
-        state = as_arrays(policy.init(key, calls.spec_for(canonical(context), horizon, signals)))
+    state = as_arrays(policy.init(key, calls.spec_for(canonical(context), horizon, signals)))
     settings, of_policy = jax.tree.flatten(policy)
     form = Form(of_policy, jax.tree.structure(state), shapes, jnp.result_type(float).name, signals)
-    ledger = Ledger.empty(form.stamp, horizon)
+    ledger = Ledger.empty(form.stamp, horizon, form.state.num_leaves)
     values = *ledger.arrays(), *jax.tree.leaves(state)
     return Agent(form, tuple(settings), values, LearntRows.empty(shapes.covariates))
 
@@ -249,10 +250,9 @@ def _select(agent: Agent, key: Array, context: Context) -> tuple[Agent, Decision
     (policy, ledger, old), context = agent._opened(), agent._accept(context)
     t = ledger.counts.round + 1
     key = draws.for_round(draws.as_key(key), t)  # so that reusing one key does no harm
-    with full_precision():
-        state, decision, flags = calls.decide(policy, old, key, context, Clock(t, agent.pending))
-        read = calls.needed(policy, state, calls.ticket_of(decision))
-    ledger = ledger.issue(decision, read).noting(flags | {faults.BAD_ROUND: ~all_finite(context)})
+    state, decision, flags = calls.decide(policy, old, key, context, Clock(t, agent.pending))
+    read = calls.leaves_read_on_arrival(policy, state, calls.ticket_of(decision))
+    ledger = ledger.issue(decision, read).noting(flags | {Fault.BAD_ROUND: ~all_finite(context)})
     return agent._advanced(ledger, state), decision
 
 
@@ -279,14 +279,13 @@ def _observe_row(agent: Agent, row: tuple[Decision, Any, ArrayLike, Any], _: Non
             return calls.observe(policy, state, ticket, value, clock)
         return calls.observe_signal(policy, state, ticket, jnp.int32(index), value, clock)
 
-    with full_precision():
-        state = take_in(old) if where is None else update_where(live, take_in, old)
-        read = calls.needed(policy, old, ticket)
+    state = take_in(old) if where is None else update_where(live, take_in, old)
+    read = calls.leaves_read_on_arrival(policy, old, ticket)
     if index is None:
         ledger, flags = ledger.settle(ticket, read, live), calls.reward_flags(policy, value)
     else:
         beyond = agent._form.signals is not None and index >= agent._form.signals
-        flags = {faults.BAD_SIGNAL: ~jnp.isfinite(value), faults.BAD_INDEX: (index < 0) | beyond}
+        flags = {Fault.BAD_SIGNAL: ~jnp.isfinite(value), Fault.BAD_INDEX: (index < 0) | beyond}
         ledger = ledger.signalled(ticket, read, live)
     return agent._advanced(ledger.noting(flags, live), state, live)
 

@@ -109,7 +109,7 @@ class RunProgram:
         def finish(run: Run, setup: Setup) -> ending.Results:
             results = ending.finish(setup, run, horizon)[1]
             # Transposed, so that the host copies each variable's checkpoints in one piece.
-            return results._replace(log=results.log.T)
+            return results._replace(curves=results.curves.T)
 
         started = trace(start, setup, stream, SEED)
         wanted = jax.ShapeDtypeStruct((rows,), jnp.int32)
@@ -123,7 +123,8 @@ class RunProgram:
             _stage(started.program, [*shared, *_each(True, stream), True]),
             _stage(finished.program, run + shared, fetched=True),
         ]
-        names = [sorted(kind) for kind in (self.outcome.finals, *self.outcome.report)]
+        report = self.outcome.report
+        names = sorted(self.outcome.finals), sorted(report.warnings), report.messages
         self.digest = digest([stage.digest for stage in self.stages], names)
         positions = jax.tree.unflatten(jax.tree.structure(self.run), range(len(run)))
         self.watched = [positions.fault, positions.pending.overflowed]

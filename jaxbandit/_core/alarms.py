@@ -11,10 +11,11 @@ from jax import Array
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Alarm:
-    """The engine finds it wherever it lies in a state, so no policy has to pass it on."""
+    """A flag that joins a policy's `errors` or `warnings`, wherever it lies in the state."""
 
     raised: Array  # booleans, of any shape
     message: str = dataclasses.field(metadata={"static": True})
+    fatal: bool = dataclasses.field(default=False, metadata={"static": True})  # or it only warns
 
     def set(self, raised: Array) -> Self:
         return dataclasses.replace(self, raised=raised)
@@ -23,16 +24,10 @@ class Alarm:
         return self.set(self.raised | trouble)
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Fault(Alarm):
-    """An alarm that stops the run, where a plain one only warns."""
-
-
-def alarms_in(state: Any, kind: type[Alarm] = Alarm) -> dict[str, Array]:
-    """Each message in a state, and whether any alarm of just that kind has raised it."""
+def alarms_in(state: Any, fatal: bool = False) -> dict[str, Array]:
+    """Return the messages of a state's warnings, or of its faults, with whether each is raised."""
     found: dict[str, Array] = {}
     for node in jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, Alarm)):
-        if type(node) is kind:
+        if isinstance(node, Alarm) and node.fatal == fatal:
             found[node.message] = found.get(node.message, False) | jnp.any(node.raised)
     return found

@@ -7,6 +7,7 @@ This is openxla/xla#49176, which JAX 0.10.2 has and 0.12.2 has not. The module c
 lowest supported JAX is 0.12.2.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -23,19 +24,31 @@ from .._jaxtools.jaxprs import (
     rewrite,
     update_position,
 )
-from .component import Tree
+from .component import Tree, full_precision
+from .control_flow import is_eager
 
 Shapes = frozenset[tuple[int, ...]]
 
 
-def guard_overlaps(function: Callable[[], Tree]) -> Tree:
-    """Call `function`, sending writes that may overlap their source through a copy."""
-    program, shapes = jax.make_jaxpr(function, return_shape=True)()
-    return jax.tree.unflatten(jax.tree.structure(shapes), evaluate(guard_programs(program)))
+def guarded_jit(function: Callable[..., Any], static: tuple[int, ...] = ()) -> Any:
+    """Jit a function that runs a component's methods, in full precision and with writes guarded.
+
+    Outside a study, all such code is compiled through here. `static` numbers the static arguments.
+    """
+
+    @functools.wraps(function)
+    def guarded(*arguments: Any) -> Any:
+        with full_precision():
+            if is_eager():
+                return function(*arguments)
+            program, shapes = jax.make_jaxpr(lambda: function(*arguments), return_shape=True)()
+            return jax.tree.unflatten(jax.tree.structure(shapes), evaluate(guard_programs(program)))
+
+    return jax.jit(guarded, static_argnums=static)
 
 
 def guard_programs(programs: Tree) -> Tree:
-    """Apply the guard of `guard_overlaps` to a traced program, or to those in a tree."""
+    """Send writes that may overlap their source through a copy, in a program or a tree of them."""
     return rewrite(programs, _guard_equations)
 
 

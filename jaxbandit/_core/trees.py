@@ -11,7 +11,9 @@ from .component import Tree
 
 
 def tree_where(flag: Array | bool, if_true: Tree, if_false: Tree) -> Tree:
-    """`jnp.where` over two pytrees, leaving alone the leaves that they share."""
+    """Apply `jnp.where` to two pytrees, leaving alone the leaves that they share."""
+    if isinstance(flag, bool):
+        return if_true if flag else if_false
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(flag, a, b), if_true, if_false)
 
 

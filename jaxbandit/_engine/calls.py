@@ -13,11 +13,11 @@ from .._core.abilities import has
 from .._core.component import Tree, as_arrays
 from .._core.context import Context
 from .._core.errors import requiring
-from .._core.protocols import Choice, Clock, Decision, Environment, Flags, Policy, Spec, State
+from .._core.protocols import Choice, Clock, Decision, Environment, Policy, Spec, State
 from .._core.trees import same_form
 from .._jaxtools.jaxprs import arguments_used
 from .._numerics.draws import NO_INDEX
-from . import faults
+from .faults import Events, Fault
 
 
 def shapes_of(tree: Tree) -> Tree:
@@ -30,7 +30,7 @@ def spec_for(context: Context, horizon: int, signals: int | None = None) -> Spec
 
 def decide(
     policy: Policy, state: State, key: Array, context: Context, clock: Clock
-) -> tuple[State, Decision, Flags]:
+) -> tuple[State, Decision, Events]:
     method = f"{type(policy).__name__}.select"
     returned = policy.select(state, key, context, clock)
     if not (isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], Choice)):
@@ -43,14 +43,14 @@ def decide(
 
     action = action.astype(jnp.int32)
     flags = {
-        faults.BAD_WEIGHTS: action == NO_INDEX,
-        faults.BAD_ACTION: (action < 0) | (action >= context.arms),
+        Fault.BAD_WEIGHTS: action == NO_INDEX,
+        Fault.BAD_ACTION: (action < 0) | (action >= context.arms),
     }
     if context.available is not None:
-        flags[faults.BAD_ACTION] |= ~context.available[action]
-        flags[faults.NO_ARM] = ~jnp.any(context.available)
+        flags[Fault.BAD_ACTION] |= ~context.available[action]
+        flags[Fault.NO_ARM] = ~jnp.any(context.available)
     if choice.scores is not None:
-        flags[faults.NAN_SCORE] = jnp.any(jnp.isnan(choice.scores))
+        flags[Fault.NAN_SCORE] = jnp.any(jnp.isnan(choice.scores))
     decision = Decision(action, propensity, clock.round, as_arrays(choice.memo), choice.scores)
     return same_form(state, new_state, method), decision, flags
 
@@ -59,8 +59,8 @@ def ticket_of(decision: Decision) -> Decision:
     return decision._replace(scores=None)
 
 
-def needed(policy: Policy, state: State, ticket: Decision) -> Decision:
-    """The ticket with None for each leaf that no arrival reads, and so need not be held."""
+def leaves_read_on_arrival(policy: Policy, state: State, ticket: Decision) -> Decision:
+    """Return the ticket with None for each leaf that no arrival reads, and so need not be held."""
     t, value = ticket.round, ticket.propensity
 
     def arrive(given: Decision) -> list[State]:
@@ -72,11 +72,11 @@ def needed(policy: Policy, state: State, ticket: Decision) -> Decision:
     return jax.tree.map(lambda leaf: leaf if next(used) else None, ticket)
 
 
-def reward_flags(policy: Policy, reward: Array) -> Flags:
+def reward_flags(policy: Policy, reward: Array) -> Events:
     low, high = policy.reward_range
     return {
-        faults.BAD_ROUND: ~jnp.isfinite(reward),
-        faults.BAD_REWARD: (reward < low) | (reward > high),
+        Fault.BAD_ROUND: ~jnp.isfinite(reward),
+        Fault.BAD_REWARD: (reward < low) | (reward > high),
     }
 
 

@@ -14,15 +14,15 @@ from .rounds import Run, Setup, lasting_faults
 
 
 class Results(NamedTuple):
-    log: Any  # [checkpoints, variables]
+    curves: Any  # [checkpoints, variables]
     delays: Any  # as `Tally.delays`
     finals: dict[str, Any]  # a number or a vector for each further per-run variable
     report: faults.Report
 
 
 def finish(setup: Setup, run: Run, horizon: int) -> tuple[Run, Results]:
-    """A run that has been played, after its follow-up; and what it gives."""
-    policy, log, delays = setup.policy, run.log, run.tally.delays
+    """Play a run's follow-up, and gather its results."""
+    policy, curves, delays = setup.policy, run.curves, run.tally.delays
     played = jnp.int32(horizon) if run.stop is None else run.stop.rounds
     if run.watch is not None:
         run = run.replace(watch=run.watch.look(True, played, lambda: lasting_faults(setup, run)))
@@ -34,13 +34,15 @@ def finish(setup: Setup, run: Run, horizon: int) -> tuple[Run, Results]:
     finals = setup.metrics.at_end(end, run.tally)
     if run.stop is not None:
         # Curves keep their last value, and delays are cut at the last round played.
-        log = jnp.where(jnp.arange(len(log))[:, None] > run.stop.row, at(log, run.stop.row), log)
+        curves = jnp.where(
+            jnp.arange(len(curves))[:, None] > run.stop.row, at(curves, run.stop.row), curves
+        )
         delays = delays.at[1].set(run.pending.longest_delay(played))
         finals[ROUNDS] = played
     lasting = run.watch.since if run.watch else faults.undated(lasting_faults(setup, run))
-    errors = faults.dated(run.fault) | lasting | faults.undated(settings)
     warnings = faults.warnings_of(policy, run.policy.state) | {faults.NEAR_TIES: run.near_ties > 0}
-    return run, Results(log, delays, finals, faults.Report(errors, faults.undated(warnings)))
+    report = faults.Report.of(run.fault, lasting | faults.undated(settings), warnings)
+    return run, Results(curves, delays, finals, report)
 
 
 def _follow_up(setup: Setup, run: Run, played: Array, rounds: Array) -> Run:

@@ -14,12 +14,13 @@ from jax.typing import ArrayLike
 from .._core import checks
 from .._core.component import Component
 from .._core.context import Context
-from .._core.protocols import Decision, Flags, Policy, State
+from .._core.protocols import Decision, Policy, State
 from .._numerics.advice import ask_experts, expected_rewards
 from .._numerics.sums import Sum
-from . import calls, faults
+from . import calls
+from .faults import Events, Fault
 
-Log = TypeVar("Log", Array, np.ndarray)
+Curves = TypeVar("Curves", Array, np.ndarray)
 
 ROUNDS = "rounds"  # played, by a policy that can finish
 PER_RUN = ("max_pending", "total_delay", "max_delay")
@@ -230,7 +231,7 @@ class Metrics(Component):
 
     @property
     def names(self) -> list[str]:
-        """The variables of each checkpoint, in the order of a log's columns."""
+        """The variables of each checkpoint, in the order of the curves' columns."""
         optional = ["comparator_regret"] * self._compares + [*_TRACED] * self.trace
         return ["regret", "reward", "pending", *optional, *sorted(self.records)]
 
@@ -257,7 +258,7 @@ class Metrics(Component):
 
     def measure(
         self, tally: Tally, snapshot: Snapshot, regret: Array, delay: Array, wanted: Array | bool
-    ) -> tuple[Tally, Array, Flags]:
+    ) -> tuple[Tally, Array, Events]:
         """Count one round. Returns the row to log if this round is `wanted` as a checkpoint."""
         totals = tally.totals.add(jnp.stack([regret, snapshot.reward]))
         most_pending, longest, low, high = tally.delays
@@ -274,7 +275,7 @@ class Metrics(Component):
         if members is not None:
             if snapshot.means is None:
                 raise ValueError("a comparator needs an environment that gives mean rewards")
-            advice, flags[faults.BAD_COMPARATOR] = self._advice(snapshot.context)
+            advice, flags[Fault.BAD_COMPARATOR] = self._advice(snapshot.context)
             theirs = expected_rewards(advice, snapshot.means, snapshot.context)
             members = members.add(theirs - snapshot.means[snapshot.decision.action])
             row.append(jnp.max(members.value))
@@ -307,16 +308,18 @@ class Metrics(Component):
         return values
 
 
-def log_width(names: Sequence[str], lengths: Mapping[str, int]) -> int:
+def curves_width(names: Sequence[str], lengths: Mapping[str, int]) -> int:
     return sum(lengths.get(name, 1) for name in names)
 
 
-def split_log(log: Log, names: Sequence[str], lengths: Mapping[str, int]) -> dict[str, Log]:
-    """The variables that lie side by side along the last axis of a log."""
+def split_curves(
+    curves: Curves, names: Sequence[str], lengths: Mapping[str, int]
+) -> dict[str, Curves]:
+    """Name the variables that lie side by side along the last axis of a run's curves."""
     variables, start = {}, 0
     for name in names:
         columns = slice(start, start + lengths[name]) if name in lengths else start
-        variables[name], start = log[..., columns], start + lengths.get(name, 1)
+        variables[name], start = curves[..., columns], start + lengths.get(name, 1)
     return variables
 
 

@@ -13,16 +13,16 @@ from .._core.checks import is_traced
 from .._core.component import as_arrays, full_precision
 from .._core.context import Values
 from .._core.control_flow import is_eager, never_eager, repeat_until_idle
-from .._core.overlaps import guard_overlaps
+from .._core.overlaps import guarded_jit
 from .._core.protocols import Delay, Environment, Policy, State
 from .._numerics import draws
 from .._numerics.advice import Experts
-from . import ending, faults, rounds, streams
+from . import ending, rounds, streams
 from .calls import check_rewards
 from .checkpoints import MAX_HORIZON, checkpoint_rounds, whole_number
 from .faults import Report
-from .metrics import PER_RUN, ROUNDS, Final, Metrics, Record, Snapshot, per_run, split_log
-from .pending import NEVER, Capacity, power_of_two
+from .metrics import PER_RUN, ROUNDS, Final, Metrics, Record, Snapshot, per_run, split_curves
+from .pending import Capacity, power_of_two
 from .rounds import Run, Setup
 from .watch import Watch
 
@@ -123,14 +123,11 @@ def rollout(
 def compiled_rollout(
     setup: Setup, key: Array, wanted: Array, horizon: int, capacity: Capacity, last: int
 ) -> Rollout:
-    """Plays up to round `last`, and plays again if that is needed to date a fault."""
+    """Play up to round `last`, and play again if that is needed to date a fault."""
     stride = -(-last // _LOOKS)
 
-    @jax.jit
-    def one_pass(closely_until: Array) -> Rollout:
-        return guard_overlaps(lambda: whole_run(closely_until))
-
-    def whole_run(closely_until: Array) -> Rollout:
+    @guarded_jit
+    def one_pass(closely_until: Array) -> tuple[Array, Rollout]:
         env = streams.open_env(setup.env, key, horizon)
         spec = streams.spec_of(setup.env, env, horizon)
         run = rounds.start(setup, env, key, spec, capacity, len(wanted))
@@ -138,29 +135,24 @@ def compiled_rollout(
         run = rounds.play(setup, run, None, np.int32(1), np.int32(last), wanted, horizon)
         return _finished(setup, run, wanted, last)
 
-    def next_pass(carry: tuple[Array, Array, Rollout]) -> tuple[Array, Array, Rollout]:
-        passes, closely_until, _ = carry
-        played = one_pass(closely_until)
-        return passes + 1, faults.first_lasting(played.report.errors), played
-
-    with full_precision():
-        zero = jnp.zeros((), jnp.int32)
-        if stride == 1:
-            return one_pass(zero)
-        # A loop, so that the run is compiled once.
-        blank = jax.tree.map(jnp.zeros_like, one_pass.eval_shape(zero))
-        return repeat_until_idle(
-            lambda carry: (carry[0] == 0) | ((carry[0] == 1) & (carry[1] > 0)),
-            next_pass,
-            (zero, zero, blank),
-        )[2]
+    zero = jnp.zeros((), jnp.int32)
+    if stride == 1:
+        return one_pass(zero)[1]
+    # A loop, so that the run is compiled once.
+    blank = jax.tree.map(jnp.zeros_like, one_pass.eval_shape(zero))
+    _, _, played = repeat_until_idle(
+        lambda carry: (carry[0] == 0) | ((carry[0] == 1) & (carry[1] > 0)),
+        lambda carry: (carry[0] + 1, *one_pass(carry[1])),
+        (zero, *blank),
+    )
+    return played
 
 
 _jitted = jax.jit(compiled_rollout, static_argnames=("horizon", "capacity", "last"))
 
 
 def _eagerly(setup: Setup, key: Array, wanted: Array, horizon: int, capacity: Capacity) -> Rollout:
-    """The same rounds in a Python loop, which calls a policy only as the run does."""
+    """Play the same rounds in a Python loop, which calls a policy only as the run does."""
     # These steps call no user's code, but for what is recorded.
     schedule, score = (
         never_eager(jax.jit(step, static_argnames="horizon"))
@@ -183,22 +175,22 @@ def _eagerly(setup: Setup, key: Array, wanted: Array, horizon: int, capacity: Ca
             run = rounds.deliver(setup, run, t)
             if run.stop and run.stop.finished:
                 break
-        return _finished(setup, run, wanted, int(t))
+        return _finished(setup, run, wanted, int(t))[1]
 
 
 def _watched(setup: Setup, run: Run, stride: int, closely_until: Array | int) -> Run:
     return run.replace(watch=Watch.start(stride, closely_until, rounds.lasting_faults(setup, run)))
 
 
-def _finished(setup: Setup, run: Run, wanted: Array, last: int) -> Rollout:
-    run, (log, delays, finals, report) = ending.finish(setup, run, last)
-    dates = jnp.stack(list(report.errors.values()))
-    first_fault = jnp.min(jnp.where(dates == 0, NEVER, dates))  # one with no date comes first
-    log = jnp.where(wanted[:, None] < first_fault, log, jnp.nan)
-    variables = split_log(log, setup.metrics.names, setup.metrics.lengths(run.tally))
-    for name, value in (per_run(delays, log.dtype) | finals).items():
-        variables[name] = jnp.where(first_fault == NEVER, value.astype(float), jnp.nan)
+def _finished(setup: Setup, run: Run, wanted: Array, last: int) -> tuple[Array, Rollout]:
+    """End a run. Returns the first look that saw a lasting fault, and the rollout."""
+    run, (curves, delays, finals, report) = ending.finish(setup, run, last)
+    curves = jnp.where((report.code == 0) | (wanted[:, None] < report.round), curves, jnp.nan)
+    variables = split_curves(curves, setup.metrics.names, setup.metrics.lengths(run.tally))
+    for name, value in (per_run(delays, curves.dtype) | finals).items():
+        variables[name] = jnp.where(report.code == 0, value.astype(float), jnp.nan)
     fixed = {name: variables.pop(name) for name in ("regret", "reward", "pending", *PER_RUN)}
-    return Rollout(
+    assert run.watch is not None
+    return run.watch.earliest, Rollout(
         t=wanted, **fixed, extras=variables, policy_state=run.policy.state, report=report
     )

@@ -16,8 +16,9 @@ from .._numerics.choices import has_near_ties
 from .._numerics.sums import FOLD_EVERY
 from . import calls, delivery, faults
 from .calendar import at
+from .faults import Events, Fault
 from .feedback import refuse_unfair_delays
-from .metrics import Metrics, Snapshot, Tally, log_width
+from .metrics import Metrics, Snapshot, Tally, curves_width
 from .pending import Capacity, Pending, whole_rounds
 from .streams import (
     DELAY_STREAM,
@@ -62,7 +63,7 @@ class Stop(NamedTuple):
 
     finished: Array
     rounds: Array  # how many have been played
-    row: Array  # of the log, which holds the last of them
+    row: Array  # of the curves, which holds the last of them
 
 
 @jax.tree_util.register_dataclass
@@ -72,14 +73,14 @@ class Run:
     env: Any  # a `Stream`; None once the setup is detached
     delay: Stream
     received: Array
-    fault: Array
+    fault: Array  # the first: [code, round]
     near_ties: Array  # rounds whose best means were too close for their size, less the others
     stop: Stop | None
     signals: int = dataclasses.field(metadata={"static": True})  # the environment's M
     # These take their shapes from a first round, in `allocate`.
     pending: Pending = None  # type: ignore[assignment]
     tally: Tally = None  # type: ignore[assignment]
-    log: Array = None  # type: ignore[assignment]  # [checkpoints, variables]
+    curves: Array = None  # type: ignore[assignment]  # [checkpoints, variables]
     watch: Watch | None = None
 
     def replace(self, **changes: Any) -> "Run":
@@ -93,7 +94,7 @@ class Play(NamedTuple):
     regret: Array
     values: Array  # of its signals and its reward; a scalar if the policy gets only the reward
     delays: Array  # likewise
-    flags: Flags
+    flags: Events
 
 
 def start(
@@ -118,7 +119,7 @@ def open_run(setup: Setup, env: Stream | None, key: Array, spec: Spec) -> Run:
         env=env,
         delay=open_stream(setup.delay, key, DELAY_STREAM, spec),
         received=zero,
-        fault=faults.no_fault(),
+        fault=jnp.zeros(2, jnp.int32),
         near_ties=zero,
         stop=Stop(jnp.array(False), zero, zero) if calls.can_finish(setup.policy) else None,
         signals=spec.signals or 0,
@@ -134,7 +135,11 @@ def allocate(
     def like() -> tuple[Decision, Decision, Tally]:
         snapshot = first_play().snapshot
         ticket = calls.ticket_of(snapshot.decision)
-        needed = ticket if is_eager() else calls.needed(policy, snapshot.policy_state, ticket)
+        needed = (
+            ticket
+            if is_eager()
+            else calls.leaves_read_on_arrival(policy, snapshot.policy_state, ticket)
+        )
         return ticket, needed, metrics.start(snapshot)
 
     ticket, needed, tally = like() if is_eager() else jax.eval_shape(like)
@@ -143,7 +148,7 @@ def allocate(
     return run.replace(
         pending=Pending.empty(ticket, needed, signals, dated, capacity),
         tally=jax.tree.map(jnp.zeros_like, tally),
-        log=jnp.zeros((checkpoints, log_width(metrics.names, metrics.lengths(tally)))),
+        curves=jnp.zeros((checkpoints, curves_width(metrics.names, metrics.lengths(tally)))),
     )
 
 
@@ -206,7 +211,7 @@ def act(setup: Setup, run: Run, current: Round | None, t: Array) -> tuple[Run, P
     flags |= calls.reward_flags(policy, reward)
     if means is not None:
         regret = jnp.max(jnp.where(context.mask, means, -jnp.inf)) - means[arm]
-        flags[faults.BAD_ROUND] |= ~jnp.isfinite(regret)
+        flags[Fault.BAD_ROUND] |= ~jnp.isfinite(regret)
 
     outcome = Outcome(arm, reward, regret, context)
     delay_stream, delay, delays = draw_delays(law, run.delay, t, outcome, run.signals)
@@ -214,13 +219,13 @@ def act(setup: Setup, run: Run, current: Round | None, t: Array) -> tuple[Run, P
         delay = env._delay(world.state, delay)
     if run.signals and signals is not None and calls.takes_signals(policy):
         values = jnp.append(signals[arm], reward)
-        flags[faults.BAD_SIGNAL] = ~jnp.all(jnp.isfinite(values))
+        flags[Fault.BAD_SIGNAL] = ~jnp.all(jnp.isfinite(values))
         if policy._sums_signals:
             missing = abs(jnp.sum(signals[arm]) - reward)
-            flags[faults.BAD_SUM] = missing > 1e-3 * jnp.sum(abs(values))
+            flags[Fault.BAD_SUM] = missing > 1e-3 * jnp.sum(abs(values))
     else:
         values, delays = reward, delay
-    flags[faults.BAD_DELAY] = calls.not_whole_rounds(delays)
+    flags[Fault.BAD_DELAY] = calls.not_whole_rounds(delays)
 
     env_state = world and world.state
     snapshot = Snapshot(*clock, context, means, decision, reward, policy, state, env_state, delay)
@@ -254,7 +259,7 @@ def score(
     return run.replace(
         tally=tally,
         # Each round overwrites the row of the next checkpoint, which is cheaper than branching.
-        log=lax.dynamic_update_index_in_dim(run.log, logged, row, 0),
+        curves=lax.dynamic_update_index_in_dim(run.curves, logged, row, 0),
         fault=faults.note(run.fault, t, played.flags | flags),
         near_ties=run.near_ties + jnp.where(tied, 1, -1).astype(jnp.int32),
         stop=stop and stop._replace(rounds=t, row=row),
@@ -281,6 +286,6 @@ def deliver(setup: Setup, run: Run, t: Array) -> Run:
 
 
 def lasting_faults(setup: Setup, run: Run) -> Flags:
-    """Those that show in a run's state, and are not noted as they happen."""
+    """Flag the faults that show in a run's state, and are not noted as they happen."""
     overflow = {faults.OVERFLOW: jnp.any(run.pending.overflowed)}
     return faults.of_state(setup.policy, run.policy.state) | overflow

@@ -12,6 +12,7 @@ from jax import Array
 
 from .._core.control_flow import when
 from .._core.protocols import Flags
+from . import faults
 
 
 class Watch(NamedTuple):
@@ -30,9 +31,12 @@ class Watch(NamedTuple):
 
     def look(self, due: Array | bool, t: Array, flags: Callable[[], Flags]) -> "Watch":
         def dated(since: dict[str, Array]) -> dict[str, Array]:
-            return {
-                message: jnp.where(flag, jnp.where(since[message] > 0, since[message], t), 0)
-                for message, flag in flags().items()
-            }
+            return {text: faults.since(since[text], flag, t) for text, flag in flags().items()}
 
         return self._replace(since=when(due, dated, self.since))
+
+    @property
+    def earliest(self) -> Array:
+        """The first look from which some fault has applied; 0 if none does."""
+        rounds = jnp.stack(list(self.since.values()))
+        return jnp.min(jnp.where(rounds > 0, rounds, jnp.max(rounds)))

@@ -12,8 +12,8 @@ from .._agent.agent import Agent, Shapes
 from .._agent.learnt_rows import row_keys
 from .._agent.steps import check, select
 from .._core.abilities import has
-from .._core.component import full_precision
 from .._core.context import Context
+from .._core.overlaps import guarded_jit
 from .._core.protocols import Clock, Policy
 from .._tables.table import FEW_ROWS
 from .availability import NEGLIGIBLE
@@ -165,7 +165,7 @@ def _ask_all(agent: Agent, contexts: Context, count: int, size: int | None = Non
     return probabilities
 
 
-@jax.jit
+@guarded_jit
 def _ask(agent: Agent, rows: Array, contexts: Context) -> Array:
     def played(key: Array, context: Context) -> Array:
         decision = select(agent, key, context)[1]
@@ -176,8 +176,7 @@ def _ask(agent: Agent, rows: Array, contexts: Context) -> Array:
         key, policy = jax.random.fold_in(jax.random.key(0), row), agent.policy
         if has(policy, "probabilities"):
             clock = Clock(agent.round + 1, agent.pending)
-            with full_precision():
-                given = policy.probabilities(agent.state, key, agent._accept(context), clock)
+            given = policy.probabilities(agent.state, key, agent._accept(context), clock)
             return jnp.asarray(given, float)
         # How often each arm is drawn is an unbiased estimate, and its noise enters the intervals.
         return jax.vmap(played, (0, None))(jax.random.split(key, _DRAWS), context).mean(axis=0)

@@ -38,7 +38,8 @@ class Sum(NamedTuple):
 
     def fold(self) -> "Sum":
         total = self.value
-        return Sum(total, self.recent - (total - self.total))
+        # An infinite sum stays so: inf - inf would make it NaN.
+        return Sum(total, jnp.where(abs(total) < jnp.inf, self.recent - (total - self.total), 0))
 
 
 class Kahan(NamedTuple):
@@ -53,7 +54,9 @@ class Kahan(NamedTuple):
 
     def add_outer(self, column: Array, row: Array) -> "Kahan":
         with jax.named_scope(FUSED):
-            return Kahan(*Sum(*self).add(column[:, None] * row).fold())
+            term = self.lost + column[:, None] * row
+            value = self.value + term
+            return Kahan(value, term - (value - self.value))
 
 
 def softmax(logs: Sum, among: Array | None = None) -> Array:

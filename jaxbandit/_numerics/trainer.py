@@ -11,7 +11,7 @@ import optax
 from jax import Array, lax
 
 from .._core import checks
-from .._core.alarms import Alarm, Fault
+from .._core.alarms import Alarm
 from .._core.component import Component, as_arrays
 from .._core.context import Context
 from .._core.fields import field
@@ -49,7 +49,7 @@ class Network:
     weights: Weights
     optimizer: optax.OptState
     scale: Scale
-    diverged: Fault
+    diverged: Alarm
     unscaled: Alarm
     outputs: int = dataclasses.field(metadata={"static": True})
 
@@ -115,7 +115,7 @@ class Trainer(Component):
             weights,
             optimizers.start(self._optimizer, weights),
             Scale(jnp.zeros(()), jnp.ones(())),
-            Fault(jnp.array(False), DIVERGED),
+            Alarm(jnp.array(False), DIVERGED, fatal=True),
             Alarm(jnp.array(False), UNSCALED),
             outputs,
         )

@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 import xarray as xr
 
 from .._engine import faults
-from .._engine.metrics import PER_RUN, ROUNDS, per_run, split_log
+from .._engine.metrics import PER_RUN, ROUNDS, per_run, split_curves
 from .._results.dims import CELL_DIMS, index_dim
 from .blocks import Block
 from .frame import Position, logged_variables, stored_cells
 
-# From a seed and its faults to those faults with their rounds.
-Dating = Callable[[int, dict[str, int]], dict[str, int]]
+Dating = Callable[[int, faults.Report], faults.Report]  # finds the round of a seed's fault
 
 
 class Assembly:
@@ -57,13 +57,15 @@ class Assembly:
         # A block holds either all of its seeds, or just those of the study.
         unwanted = len(block.delays) > columns.stop - columns.start
         lanes = self._seeds[columns] % self._block_size if unwanted else slice(None)
-        errors = {message: rounds[lanes] for message, rounds in block.report.errors.items()}
-        if (faulty := faults.first_faulty(errors)) is not None:
-            column, own = columns.start + faulty[0], faulty[1]
+        report = jax.tree.map(lambda x: x[lanes], block.report)
+        if (at := report.first_faulty()) is not None:
+            column, own = columns.start + at, jax.tree.map(lambda x: x[at], report)
             own = dated(int(self._seeds[column]), own) if dated else own
-            faults.raise_errors(own, lambda _: self._place(position, column))
+            raise faults.SimulationError(self._place(position, column) + own.describe())
 
-        found = split_log(block.log[lanes], self._logged, self.cells[position].identity.vectors)
+        found = split_curves(
+            block.curves[lanes], self._logged, self.cells[position].identity.vectors
+        )
         found |= per_run(block.delays[lanes], np.float64)
         if self._counts_rounds:
             found[ROUNDS] = np.asarray(self._horizons[position[-1]])
@@ -72,12 +74,10 @@ class Assembly:
             values = found[name]
             # A cell may have fewer checkpoints, and shorter vectors, than the study.
             self._variables[name][1][position][columns, *map(slice, values.shape[1:])] = values
-        for message, rounds in block.report.warnings.items():
-            if rounds[lanes].any():
+        for message, applies in report.warnings.items():
+            if applies.any():
                 of_cell = self._warnings.setdefault(position, {})
-                of_cell.setdefault(message, np.zeros(len(self._seeds), bool))[columns] = rounds[
-                    lanes
-                ]
+                of_cell.setdefault(message, np.zeros(len(self._seeds), bool))[columns] = applies
 
     def _place(self, position: tuple[int, ...], column: int) -> str:
         return f"{self.cells[position].name}, seed {self._seeds[column]}: "

@@ -81,7 +81,7 @@ class Runner:
                     return {
                         cell: block
                         for cell, block in pack.finish().items()
-                        if _fails(block, wanted)
+                        if block.report.code[wanted].any()
                     }
             pace = count * _STRIDE_SECONDS / (time.perf_counter() - began)
             stride = max(1, min(int(pace), 16 * stride))
@@ -133,10 +133,6 @@ def _among(numbers: np.ndarray, seeds: range) -> np.ndarray:
     return (left == 0) & (place >= 0) & (place < len(seeds))
 
 
-def _fails(block: Block, wanted: Any) -> bool:
-    return any(rounds[wanted].any() for rounds in block.report.errors.values())
-
-
 class _Pack:
     """Cells that advance in one call, each on its own stretch of `width` lanes."""
 
@@ -185,7 +181,9 @@ class _Pack:
     def finish(self) -> dict[int, Block]:
         arrays = self._fetch(self._backend.call(self._finish, [*self.run.state, *self._leaves]))
         whole = jax.tree.unflatten(jax.tree.structure(self.program.outcome), arrays)
-        whole = whole._replace(log=whole.log.swapaxes(1, 2)[:, : len(self.cells[0].checkpoints)])
+        whole = whole._replace(
+            curves=whole.curves.swapaxes(1, 2)[:, : len(self.cells[0].checkpoints)]
+        )
         size = self._width
         return {
             cell: jax.tree.map(lambda lanes, at=at: lanes[at * size : (at + 1) * size], whole)

@@ -69,8 +69,11 @@ class Folder:
         return self.path / "blocks" / digest(identity) / f"{number}.npz"
 
     def write(self, identity: str, number: int, block: Block) -> None:
+        report = block.report
+        errors = {x: report.round * (report.code == n) for n, x in enumerate(report.messages, 1)}
         trouble = [
-            {text: x.tolist() for text, x in kind.items() if x.any()} for kind in block.report
+            {text: np.int32(x).tolist() for text, x in kind.items() if x.any()}
+            for kind in (errors, report.warnings)
         ]
         header = {
             "format_version": files.FORMAT_VERSION,
@@ -85,7 +88,7 @@ class Folder:
             np.savez(
                 file,
                 header=np.frombuffer(json.dumps(header).encode(), np.uint8),
-                log=block.log,
+                log=block.curves,
                 delays=block.delays,
                 **{_FINAL + name: values for name, values in block.finals.items()},
             )
@@ -110,8 +113,11 @@ class Folder:
         files.check_version(header.get("format_version"), path)
         if (header["identity"], header["block"]) != (identity, number):
             return None
-        trouble = ({text: np.array(x) for text, x in kind.items()} for kind in header["report"])
-        return Block(log, delays, finals, Report(*trouble))
+        errors, warned = header["report"]  # for each message, its round in each seed, or 0
+        rounds = np.array([[0] * len(delays), *errors.values()])
+        code, warned = np.argmax(rounds != 0, axis=0), {x: np.array(warned[x]) for x in warned}
+        report = Report(code, rounds[code, range(len(code))], warned, tuple(errors))
+        return Block(log, delays, finals, report)
 
     def restore(self, assembly: Assembly) -> list[tuple[tuple[int, ...], int]]:
         """Add every stored block to `assembly`. Returns the cells and blocks that are missing."""

@@ -21,7 +21,7 @@ from .._core import checks
 from .._core.errors import located
 from .._engine.calls import can_finish, check_rewards, concludes
 from .._engine.checkpoints import checkpoint_rounds, count_checkpoints, whole_number
-from .._engine.metrics import PER_RUN, Metrics, log_width
+from .._engine.metrics import PER_RUN, Metrics, curves_width
 from .._engine.pending import Capacity
 from .._engine.rounds import Setup
 from .._numerics.draws import STREAM_VERSION
@@ -67,7 +67,7 @@ class PlannedCell:
     @property
     def memory(self) -> int:
         """The bytes that one seed needs."""
-        width = log_width(self.setup.metrics.names, self.summary.lengths)
+        width = curves_width(self.setup.metrics.names, self.summary.lengths)
         entries = sizing.log_rows(len(self.checkpoints)) * width
         return self.summary.memory(self.capacity, entries)
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import xarray as xr
 
-from .._engine.metrics import log_width
+from .._engine.metrics import curves_width
 from .._results.dims import index_dim
 from . import sizing
 from .frame import Identity
@@ -31,7 +31,7 @@ def with_records(frame: xr.Dataset, cells: Sequence[Identity]) -> xr.Dataset:
     refuse_clashes(names, dims)
     if not dims:
         return frame
-    width = log_width(logged, longest)
+    width = curves_width(logged, longest)
     sizing.require_fit(
         math.prod(frame.sizes.values()) * width * np.dtype(frame.attrs["precision"]).itemsize,
         sizing.host_room(),

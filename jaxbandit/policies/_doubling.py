@@ -1,5 +1,6 @@
-"""The doubling trick over KT + D, for a learner that knows neither in advance."""
+"""EXP4's step size: fixed, or by the doubling trick over KT + D, and 0 for a skipped reward."""
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -11,7 +12,7 @@ from .._numerics.sums import Sum
 
 
 class Epoch(NamedTuple):
-    """It lasts while K·(its rounds) + Σ(its own pending rewards) is within its budget, 2^e."""
+    """A stretch that lasts while K·(its rounds) + Σ(its own pending rewards) is within 2^e."""
 
     budget: Array
     spent: Sum
@@ -49,7 +50,38 @@ class Epoch(NamedTuple):
         return tree_where(restarts, new, same), restarts
 
     def receive(self, played_in: Array, in_time: Array) -> tuple["Epoch", Array]:
-        """Returns also whether the reward counts: it must be in time, and this epoch's own."""
+        """Take in a reward, and tell whether it counts: it must be in time, and the epoch's own."""
         counts = in_time & (played_in >= self.first_round)
         marks = None if self.in_time is None else self.in_time.at[played_in].set(in_time)
         return self._replace(pending=self.pending - counts.astype(jnp.int32), in_time=marks), counts
+
+
+class StepSize(NamedTuple):
+    eta: Array
+    epoch: Epoch | None  # only when doubling
+
+    def enter(
+        self, t: Array, arms: int, experts: int, skip_after: float | None
+    ) -> tuple["StepSize", Array | bool]:
+        """Begin round t. Returns also whether the weights start afresh."""
+        if self.epoch is None:
+            return self, False
+        epoch, restarts = self.epoch.enter(t, arms, skip_after)
+        return StepSize(jnp.sqrt(math.log(experts) / epoch.budget), epoch), restarts
+
+    def receive(
+        self, played_in: Array, t: Array, skip_after: float | None
+    ) -> tuple["StepSize", Array]:
+        """Return also the η of a reward: 0 if it is skipped, or comes from an earlier epoch."""
+        counts, epoch = jnp.array(True), self.epoch
+        if skip_after is not None:
+            counts = (t - played_in).astype(float) <= skip_after
+        if epoch is not None:
+            epoch, counts = epoch.receive(played_in, counts)
+        return StepSize(self.eta, epoch), jnp.where(counts, self.eta, 0)
+
+    def extended(self, rounds: int) -> "StepSize":
+        if self.epoch is None or self.epoch.in_time is None:
+            return self
+        in_time = jnp.pad(self.epoch.in_time, (0, rounds))
+        return self._replace(epoch=self.epoch._replace(in_time=in_time))

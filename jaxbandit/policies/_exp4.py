@@ -14,7 +14,7 @@ from .._core.trees import tree_where
 from .._numerics.advice import Ballot, Experts, ask_experts, votes
 from .._numerics.choices import choose_random
 from .._numerics.sums import Sum, softmax
-from ._doubling import Epoch
+from ._doubling import Epoch, StepSize
 from ._probability_matching import drawn_from
 
 BAD_EXPERT = "an expert names an arm that does not exist, or a context's index is not in its table"
@@ -23,8 +23,7 @@ BAD_EXPERT = "an expert names an arm that does not exist, or a context's index i
 class EXP4State(NamedTuple):
     log_weights: Sum  # products of weights would underflow, and lose the best expert for good
     weights: Array  # p_t, frozen for all of round t's arrivals
-    eta: Array
-    epoch: Epoch | None  # only when doubling
+    step: StepSize
     misadvised: Array
 
 
@@ -67,22 +66,18 @@ class EXP4(Policy):
             eta += jnp.sqrt(math.log(count) / (float(spec.arms * spec.horizon) + self.total_delay))
         else:
             epoch = Epoch.first(spec, skips=self.skip_after is not None)
-        return EXP4State(
-            Sum.of(jnp.zeros(count)), jnp.full(count, 1 / count), eta, epoch, jnp.array(False)
-        )
+        uniform = Sum.of(jnp.zeros(count))
+        return EXP4State(uniform, softmax(uniform), StepSize(eta, epoch), jnp.array(False))
 
     def select(
         self, state: EXP4State, key: Array, context: Context, clock: Clock
     ) -> tuple[EXP4State, Choice]:
-        log_weights, _, eta, epoch, misadvised = state
-        if epoch is not None:
-            epoch, restarts = epoch.enter(clock.round, context.arms, self.skip_after)
-            log_weights = tree_where(restarts, Sum.of(jnp.zeros_like(state.weights)), log_weights)
-            eta = jnp.sqrt(math.log(len(state.weights)) / epoch.budget)
         advice, invalid = ask_experts(self.experts, context)
+        step, restarts = state.step.enter(clock.round, context.arms, len(advice), self.skip_after)
+        log_weights = tree_where(restarts, Sum.of(jnp.zeros(len(advice))), state.log_weights)
         weights = softmax(log_weights)
         choice = choose_random(key, votes(advice, context) @ weights, context)
-        state = EXP4State(log_weights, weights, eta, epoch, misadvised | invalid)
+        state = EXP4State(log_weights, weights, step, state.misadvised | invalid)
         return state, choice._replace(memo=Ballot.of(advice, choice.action, context))
 
     probabilities = drawn_from
@@ -90,15 +85,14 @@ class EXP4(Policy):
     def observe(
         self, state: EXP4State, decision: Decision, reward: Array, clock: Clock
     ) -> EXP4State:
-        counts, epoch = jnp.array(True), state.epoch
-        if self.skip_after is not None:
-            counts &= (clock.round - decision.round).astype(float) <= self.skip_after
-        if epoch is not None:
-            epoch, counts = epoch.receive(decision.round, counts)
+        step, eta = state.step.receive(decision.round, clock.round, self.skip_after)
         agreed = decision.memo.votes(len(state.weights))
-        loss = (1 - reward) / self._denominator(decision.propensity, agreed @ state.weights)
-        log_weights = state.log_weights.add(jnp.where(counts, -state.eta * loss, 0.0) * agreed)
-        return state._replace(log_weights=log_weights, epoch=epoch)
+        loss = self._loss_estimate(1 - reward, decision.propensity, agreed @ state.weights)
+        return state._replace(log_weights=state.log_weights.add(-eta * loss * agreed), step=step)
+
+    def _loss_estimate(self, loss: Array, when_played: Array, now: Array) -> Array:
+        """Weigh a loss by its arm's probabilities in its own context."""
+        return loss / when_played
 
     def learn(
         self,
@@ -108,7 +102,7 @@ class EXP4(Policy):
         reward: Array,
         propensity: Array | None,
     ) -> EXP4State:
-        if state.epoch is not None:
+        if state.step.epoch is not None:
             raise checks.fail(
                 self, "doubling would forget history at its next restart; give eta or total_delay"
             )
@@ -116,17 +110,12 @@ class EXP4(Policy):
         # losses of whichever expert leads.
         loss = (1 - reward) / checks.propensity(self, propensity)
         advice, invalid = ask_experts(self.experts, context)
-        log_weights = state.log_weights.add(-state.eta * loss * votes(advice, context)[action])
+        agreed = votes(advice, context)[action]
+        log_weights = state.log_weights.add(-state.step.eta * loss * agreed)
         return state._replace(log_weights=log_weights, misadvised=state.misadvised | invalid)
 
-    def _denominator(self, when_played: Array, now: Array) -> Array:
-        return when_played
-
     def _extended(self, state: EXP4State, rounds: int) -> EXP4State:
-        if state.epoch is None or state.epoch.in_time is None:
-            return state
-        in_time = jnp.pad(state.epoch.in_time, (0, rounds))
-        return state._replace(epoch=state.epoch._replace(in_time=in_time))
+        return state._replace(step=state.step.extended(rounds))
 
     def estimate(self, state: EXP4State) -> Array:
         """The weight of each expert."""
@@ -153,5 +142,5 @@ class EXP4DALE(EXP4):
         skip_after: ignore rewards whose delay is longer than this.
     """
 
-    def _denominator(self, when_played: Array, now: Array) -> Array:
-        return jnp.maximum(when_played, now)
+    def _loss_estimate(self, loss: Array, when_played: Array, now: Array) -> Array:
+        return loss / jnp.maximum(when_played, now)

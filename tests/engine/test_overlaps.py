@@ -9,7 +9,7 @@ import pytest
 from jax import lax
 
 import jaxbandit as jb
-from jaxbandit._core.overlaps import guard_overlaps, guard_programs
+from jaxbandit._core.overlaps import guard_programs, guarded_jit
 
 X = np.random.default_rng(0).integers(1, 9, (3, 19)).astype(np.float32)
 WRITES = {
@@ -37,7 +37,7 @@ def test_a_write_reads_the_old_elements(name, dtype):
         program = functools.partial(form, WRITES[name])
         with jax.disable_jit():
             expected = program(row)
-        found = jax.jit(lambda x, f=program: guard_overlaps(lambda: f(x)))(row)
+        found = guarded_jit(program)(row)
         np.testing.assert_array_equal(found, expected)
 
 
