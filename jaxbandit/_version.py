@@ -6,6 +6,6 @@ __version__ = "0.1.0"
 
 @functools.cache
 def versions() -> dict[str, str]:
-    """Of this package, and of those that can change its numbers."""
+    """List the versions of this package, and of those that can change its numbers."""
     others = "jax", "jaxlib", "llvmlite", "numpy", "optax", "scipy", "xarray"
     return {"jaxbandit": __version__} | {name: metadata.version(name) for name in others}

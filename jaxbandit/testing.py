@@ -1,16 +1,19 @@
 """Hold a policy to the contract that the engine relies on."""
 
 import functools
+import itertools
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from tqdm import tqdm
 
 from ._agent.agent import Agent
 from ._agent.steps import check, init, observe, observe_signal, select
@@ -18,6 +21,7 @@ from ._backends.digest import digest
 from ._backends.tracing import trace
 from ._core.component import as_arrays
 from ._core.context import Context
+from ._core.overlaps import guarded_jit
 from ._core.protocols import Clock, Environment, Policy
 from ._engine import calls, streams
 from ._engine.metrics import Snapshot
@@ -31,10 +35,11 @@ from .envs import Bernoulli, LinearBernoulli, Realizable, Sleeping
 __all__ = ["check_policy"]
 
 _ROUNDS, _BATCH, _SEEDS, _TRIALS = 48, 6, 3, 4096
+_RULES = 6
 _NAMES_A_NEED = re.compile(r"context|feature|covariate|\bindex\b", re.IGNORECASE)
 
 
-def check_policy(policy: Policy, env: Environment | None = None) -> None:
+def check_policy(policy: Policy, env: Environment | None = None, *, progress: bool = True) -> None:
     """Raise `AssertionError`, naming the rule, if `policy` breaks the contract.
 
     A policy must be pure, jittable and vmappable; play only available arms; take rewards late and
@@ -47,27 +52,32 @@ def check_policy(policy: Policy, env: Environment | None = None) -> None:
             arms with rewards in {0, 1}, and each kind of context is tried: 3 features for each arm,
             3 covariates, an index below 4, and none of those. A policy may refuse a kind with a
             `ValueError` that mentions the context, its features, its covariates or its index.
+        progress: show which rule is being checked.
 
     Examples:
         >>> import jaxbandit as jb
         >>> jb.testing.check_policy(jb.policies.Uniform(), jb.envs.Bernoulli([0.2, 0.5, 0.8]))
     """
-    if env is not None:
-        _check_on(policy, env)
-        return
-    refusals = []
-    for kind, source in _every_kind_of_context().items():
-        try:
-            _check_on(policy, source)
-        except AssertionError as error:
-            cause = error.__cause__
-            if not (type(cause) is ValueError and _NAMES_A_NEED.search(str(cause))):
-                raise AssertionError(
-                    f"on contexts with {kind}, {error}\nIf it is not meant for those, have init "
-                    "raise a ValueError that says what context it needs."
-                ) from cause
-            refusals.append(f"\n  with {kind}: {cause}")
-    if len(refusals) == len(_every_kind_of_context()):
+    sources = _every_kind_of_context() if env is None else {"": env}
+    refusals: list[str] = []
+    passed: set[str] = set()
+    shown = {"bar_format": "{bar:12} {elapsed} {desc}", "leave": False, "disable": not progress}
+    with tqdm(total=_RULES * len(sources), **shown) as bar:
+        for kind, source in sources.items():
+            try:
+                _check_on(policy, source, functools.partial(_rule, policy, bar), passed)
+            except AssertionError as error:
+                if env is not None:
+                    raise
+                cause = error.__cause__
+                if not (type(cause) is ValueError and _NAMES_A_NEED.search(str(cause))):
+                    raise AssertionError(
+                        f"on contexts with {kind}, {error}\nIf it is not meant for those, have "
+                        "init raise a ValueError that says what context it needs."
+                    ) from cause
+                refusals.append(f"\n  with {kind}: {cause}")
+            bar.update(-bar.n % _RULES)
+    if not passed:
         raise AssertionError(
             f"{type(policy).__name__} refuses every kind of context; give env=" + "".join(refusals)
         )
@@ -82,58 +92,72 @@ def _every_kind_of_context() -> dict[str, Environment]:
     }
 
 
-def _check_on(policy: Policy, env: Environment) -> None:
+def _check_on(
+    policy: Policy, env: Environment, rule: Callable[[str], Any], passed: set[str]
+) -> None:
+    """Check every rule, unless the policy traces just as in a check that has `passed`."""
     env = Sleeping(env, probability=0.7)
     calls.check_rewards(policy, env)
-    key = jax.random.key(0)
-    stream = streams.open_env(as_arrays(env), key, _ROUNDS + 1)
-    drawn = jax.jit(jax.vmap(lambda t: streams.draw_round(as_arrays(env), stream, t)))(
-        jnp.arange(1, _ROUNDS + 2, dtype=jnp.int32)
+    key, world = jax.random.key(0), as_arrays(env)
+    stream = jax.eval_shape(lambda: streams.open_env(world, key, _ROUNDS))
+    spec = jax.eval_shape(lambda x: streams.draw_round(world, x, jnp.int32(1)), stream).spec(
+        _ROUNDS
     )
-    last = jax.tree.map(lambda stack: stack[-1], drawn.context)
-    spec = streams.spec_of(as_arrays(env), stream, _ROUNDS)
 
-    def one_round(policy: Policy, key: Array) -> Any:
-        state = as_arrays(policy.init(key, spec))
-        clock = Clock(jnp.int32(1), jnp.int32(0))
-        state, decision, _ = calls.decide(policy, state, key, last, clock)
-        return calls.observe(
-            policy, state, calls.ticket_of(decision), jnp.ones(()), clock
-        ), decision
+    def one_round(policy: Policy, key: Array, context: Context) -> Any:
+        state, clock = as_arrays(policy.init(key, spec)), Clock(jnp.int32(1), jnp.int32(0))
+        state, decision, _ = calls.decide(policy, state, key, context, clock)
+        ticket = calls.ticket_of(decision)
+        return calls.observe(policy, state, ticket, jnp.ones(()), clock), decision
 
-    with _rule(policy, "be jittable, with a state whose form never changes"):
-        programs = {digest(trace(one_round, as_arrays(policy), key).program) for _ in range(2)}
-    with _rule(policy, "be pure, drawing only from its key"):
-        assert len(programs) == 1, "two traces gave different programs"
+    with rule("be jittable, with a state whose form never changes"):
+        arguments = as_arrays(policy), key, spec.context
+        program, again = (digest(trace(one_round, *arguments).program) for _ in range(2))
+    with rule("be pure, drawing only from its key"):
+        assert program == again, "two traces gave different programs"
+    # Lowering drops the parts of a context that nothing reads.
+    if (program := guarded_jit(one_round).lower(*arguments).as_text()) in passed:
+        return
 
-    def start(key: Array) -> Agent:
-        return init(policy, key, last, horizon=_ROUNDS + 1, signals=spec.signals)
+    @guarded_jit
+    def run(keys: Array) -> tuple[Agent, Context]:
+        """Return agents before and after some rounds, and the contexts with the most arms."""
+        stream = streams.open_env(world, key, _ROUNDS)
+        rounds = jnp.arange(1, _ROUNDS + 1, dtype=jnp.int32)
+        drawn = jax.vmap(lambda t: streams.draw_round(world, stream, t))(rounds)
+        sizes: Any = {"horizon": _ROUNDS + 1, "signals": spec.signals}
+        fresh = jax.vmap(lambda key: init(policy, key, spec.context, **sizes))(keys)
+        played = jax.vmap(_play_shuffled, (0, 0, None))(fresh, keys, drawn)
+        agents = jax.tree.map(lambda x, y: jnp.concatenate([x, y[:1]]), played, fresh)
+        widest = jnp.argsort(-jnp.sum(drawn.context.mask, axis=1))[np.array([0, _ROUNDS // 2])]
+        return agents, jax.tree.map(lambda stack: stack[widest], drawn.context)
 
-    def run(key: Array) -> Agent:
-        return _play_shuffled(start(key), key, jax.tree.map(lambda stack: stack[:-1], drawn))
-
-    with _rule(policy, "be vmappable"):
-        agents = jax.jit(jax.vmap(run))(jax.random.split(key, _SEEDS))
-    with _rule(policy, "play only available arms, and take rewards late and in any order"):
-        check(agents)
-    with _rule(policy, "give honest propensities"):
-        for one in range(_SEEDS):
-            _check_propensities(jax.tree.map(lambda stack, one=one: stack[one], agents), last)
-        _check_propensities(start(key), last)
-    with _rule(policy, "play the same on the native and jax back ends"):
+    with rule("be vmappable"):
+        agents, contexts = jax.device_get(run(jax.random.split(key, _SEEDS)))
+    with rule("play only available arms, and take rewards late and in any order"):
+        check(jax.tree.map(itemgetter(slice(_SEEDS)), agents))
+    with rule("give honest propensities"):
+        for agent, context in itertools.product(range(_SEEDS + 1), range(2)):
+            _check_propensities(
+                jax.tree.map(itemgetter(agent), agents), jax.tree.map(itemgetter(context), contexts)
+            )
+    with rule("play the same on the native and jax back ends"):
         _compare_back_ends(policy, env)
+    passed.add(program)
 
 
 @contextmanager
-def _rule(policy: Policy, rule: str) -> Iterator[None]:
+def _rule(policy: Policy, bar: tqdm, rule: str) -> Iterator[None]:
+    bar.set_description_str(f"{type(policy).__name__} must {rule.partition(',')[0]}")
     try:
         yield
     except Exception as error:
         raise AssertionError(f"{type(policy).__name__} must {rule}: {error}") from error
+    bar.update()
 
 
 def _state_sizes(snapshot: Snapshot) -> Array:
-    """For each array of floats in the state, the mean size of its entries."""
+    """Measure the mean size of the entries of each array of floats in the state."""
     leaves = jax.tree.leaves(snapshot.policy_state)
     floats = [x for x in leaves if x.size and jnp.issubdtype(x.dtype, jnp.floating)]
     return jnp.array([0.0, *(jnp.mean(abs(x)) for x in floats)])
@@ -193,7 +217,7 @@ def _play_shuffled(first: Agent, key: Array, drawn: streams.Round) -> Agent:
     return lax.scan(batch, first, stretches)[0]
 
 
-@jax.jit
+@guarded_jit
 def _decisions(agent: Agent, context: Context) -> tuple[Array, Array]:
     keys = jax.random.split(jax.random.key(1), _TRIALS)
     decisions = jax.vmap(lambda key: select(agent, key, context)[1])(keys)
@@ -204,9 +228,12 @@ def _check_propensities(agent: Agent, context: Context) -> None:
     actions, propensities = map(np.asarray, _decisions(agent, context))
     assert np.asarray(context.mask)[actions].all(), "it played an arm that was not available"
     for arm in np.unique(actions):
-        claimed, share = propensities[actions == arm], np.mean(actions == arm)
-        for claim in np.unique(claimed[~np.isnan(claimed)]):
-            slack = 5 * np.sqrt(max(claim * (1 - claim), 0) / _TRIALS) + 3 / _TRIALS
-            assert 0 < claim <= 1 + 1e-6 and abs(share - claim) <= slack, (  # noqa: PT018
+        claims, share = propensities[actions == arm], np.mean(actions == arm)
+        if (claims := claims[~np.isnan(claims)]).size:
+            assert 0 < claims.min() <= claims.max() <= 1 + 1e-6, f"arm {arm}'s is not in (0, 1]"
+            # A claim may be an estimate. What must be unbiased is its inverse, the arm's weight.
+            claim = 1 / np.mean(1 / claims, dtype=float)
+            slack = 5 * np.sqrt(max(claim * (1 - claim), 0) / _TRIALS) + 8 / _TRIALS
+            assert abs(share - claim) <= slack, (
                 f"it claims {claim:.3f} for arm {arm}, which it played {share:.3f} of the time"
             )

@@ -73,7 +73,7 @@ class Form(NamedTuple):
 
     @property
     def stamp(self) -> int:
-        """The same in every process. Saved arrays carry it, so that they go back where they fit."""
+        """A checksum of the version and the form, by which saved arrays are matched to it."""
         made_of = __version__, _outline(self.policy), self.context, self.precision, self.signals
         return crc32(re.sub(r" at 0x\w+", "", repr(made_of)).encode()) >> 1
 
@@ -243,7 +243,7 @@ class Agent:
             raise ValueError("this is a batch of agents; step it under jax.vmap")
 
     def _advanced(self, ledger: Ledger, state: State, live: Array | bool = True) -> "Agent":
-        """The agent after a step. Each `Sum` that the step added to is folded."""
+        """Return the agent after a step, folding each `Sum` that the step added to."""
 
         def fold(old: State, new: State) -> State:
             added_to = is_sum(new) and new.recent is not old.recent
@@ -268,7 +268,7 @@ class Agent:
         return function(self)
 
     def _accept(self, context: object) -> Context:
-        """A context as the policy is given it, or an error if it is not of this agent's kind."""
+        """Cast a context for the policy, or raise if it is not of this agent's kind."""
         if (given := Shapes.of(context)) != self._form.context:
             raise ValueError(f"this agent was made for {self._form.context}, not {given}")
         return canonical(_checked(context))
@@ -294,7 +294,7 @@ def _checked(context: object) -> Context:
 
 @functools.partial(guarded_jit, static=(0,))
 def _ask(method: str, agent: Agent, context: Context) -> Array:
-    """What a policy's `predict` or `widths` says of the next round."""
+    """Call a policy's `predict` or `widths` for the next round."""
 
     def ask(one: Agent, context: Context) -> Array:
         (policy, _, state), context = one._opened(), one._accept(context)
@@ -332,7 +332,7 @@ def _report(agent: Agent) -> faults.Report:
 
 
 def _outline(tree: PyTreeDef) -> list[object]:
-    """The names and static fields of the components in a tree."""
+    """List the names and static fields of the components in a tree."""
     kind, static = tree.node_data() or (object, None)
     own = [kind.__name__, static] if issubclass(kind, Component) else []
     return own + [part for child in tree.children() for part in _outline(child)]

@@ -72,7 +72,7 @@ def keeps_history(agent: Agent) -> bool:
 
 
 def room_for_history(agent: Agent, rows: int) -> Agent:
-    """The agent with room for so many more rows, beside the rewards of its whole horizon."""
+    """Grow an agent to hold so many more rows, beside the rewards of its whole horizon."""
     if is_traced(agent._values[0]):
         # How full it is cannot be known. One row at a time, as in a scan, must keep its shapes.
         return _grown(agent, lambda capacity: capacity + rows * (rows > 1))

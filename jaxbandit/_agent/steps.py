@@ -197,12 +197,12 @@ def _is_single(decision: object) -> TypeGuard[Decision]:
 
 
 def _array(given: Any, dtype: Any = None) -> Any:
-    """On the host if it can be, where a new length needs no compile."""
+    """Make an array, on the host if possible, where a new length needs no compile."""
     return (jnp if is_traced(*jax.tree.leaves(given)) else np).asarray(given, dtype)
 
 
 def _observe_many(agent: Agent, decisions: Any, index: Any, value: Any, where: Any) -> Agent:
-    """Rewards if `index` is None, and otherwise signals."""
+    """Give an agent several rewards if `index` is None, and otherwise signals."""
     require_agent(agent)
     _require(decisions, list | tuple, _NOT_A_DECISION)
     stacked = isinstance(decisions, Decision)

@@ -33,7 +33,7 @@ class Totalling(Policy):
         return OpenRound(own, Clock(zero, zero), jnp.zeros(()), jnp.array(bool(spec.signals)))
 
     def closed(self, state: OpenRound) -> State:
-        """The policy's state if nothing more arrives in this round."""
+        """Return the policy's state as it would be if nothing more arrived in this round."""
         own, clock, total, _ = state
         return when(
             clock.round > 0, lambda x: calls.observe_total(self.policy, x, total, clock), own

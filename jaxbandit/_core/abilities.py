@@ -129,7 +129,7 @@ class Stopping:
 
     @default
     def conclude(self, state: State) -> Mapping[str, ArrayLike]:
-        """What a run found, given its `state` after the last arrivals.
+        """Report what a run found, given its `state` after the last arrivals.
 
         Returns:
             Names to numbers or vectors. Each becomes a variable with one value for each run.
@@ -138,11 +138,11 @@ class Stopping:
 
 
 class Queries:
-    """What an `Agent` can be asked, or taught, between rounds."""
+    """Answering an `Agent`, and learning from history, between rounds."""
 
     @default
     def estimate(self, state: State) -> Array:
-        """What a `state` has learnt, such as a parameter or weights, for `Agent.estimate`."""
+        """Return what a `state` has learnt, such as a parameter, for `Agent.estimate`."""
         raise _lacking(self, "estimate")
 
     @default

@@ -21,7 +21,7 @@ def fail(owner: Any, message: str) -> ValueError:
 
 
 def nan_unless(owner: Any, name: str, holds: Any) -> None:
-    """A traced setting cannot be refused yet. Where it is invalid it becomes NaN, a fault."""
+    """Make a traced setting NaN where it is invalid, since it cannot be refused yet."""
     owner._set(name, jnp.where(holds, getattr(owner, name), jnp.nan))
 
 

@@ -115,13 +115,13 @@ def _is_row(item: Any) -> bool:
 
 
 def settings(component: Any) -> dict[str, Any]:
-    """The arguments that would build `component` again."""
+    """List the arguments that would build `component` again."""
     arguments = (one.name for one in dataclasses.fields(component) if one.init)
     return {name: getattr(component, name) for name in arguments}
 
 
 def brief(value: Any) -> str:
-    """A setting in a few characters."""
+    """Describe a setting in a few characters."""
     if isinstance(value, float):
         return f"{value:.12g}"
     if isinstance(value, Partial):
@@ -138,7 +138,7 @@ def brief(value: Any) -> str:
 
 
 def parts(tree: Any) -> list[Any]:
-    """Every component and function in a tree, however deeply nested."""
+    """List every component and function in a tree, however deeply nested."""
     found = []
     for node in jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Component | Partial)):
         if isinstance(node, Component):
@@ -165,5 +165,5 @@ def working_dtype(leaf: Any) -> np.dtype[Any]:
 
 
 def full_precision() -> Any:
-    """A GPU would otherwise multiply float32 in TF32, which keeps only ten bits."""
+    """Turn off TF32, in which a GPU would multiply float32 with only ten bits."""
     return jax.default_matmul_precision("highest")

@@ -160,7 +160,7 @@ def _array(value: Any, dtype: type | None) -> Any:
 
 
 def canonical(context: Context) -> Context:
-    """The same context in the dtypes that policies are traced with."""
+    """Cast a context to the dtypes that policies are traced with."""
     leaves, arms = context.tree_flatten()
     dtypes: tuple[type, ...] = (float, float, jnp.int32, bool)
     cast = [x if x is None else jnp.asarray(x, to) for x, to in zip(leaves, dtypes, strict=True)]

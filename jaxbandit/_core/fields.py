@@ -63,7 +63,7 @@ def layout(cls: Any) -> Layout:
 
 
 def _annotation(cls: type, one: dataclasses.Field[Any]) -> Any:
-    """A field's type, also where it is written as text. One that cannot be found is `Any`."""
+    """Resolve a field's type, even from text. One that cannot be found is `Any`."""
     owner = next(
         base for base in reversed(cls.__mro__)
         if getattr(base, "__dataclass_fields__", {}).get(one.name) is one
@@ -91,7 +91,7 @@ def _is_plain(kind: Any) -> bool:
 
 
 def normalise_static(where: str, value: Any, allowed: tuple[Any, ...]) -> Hashable:
-    """`value` as one of the `allowed` types, so that `np.int64(3)` and 3 share one program."""
+    """Cast to an `allowed` type, so that `np.int64(3)` and 3 share one program."""
     if not allowed:
         return _hashable(where, value)
     choices = [one for kind in allowed for one in typing.get_args(kind)]

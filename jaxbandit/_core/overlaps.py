@@ -25,7 +25,6 @@ from .._jaxtools.jaxprs import (
     update_position,
 )
 from .component import Tree, full_precision
-from .control_flow import is_eager
 
 Shapes = frozenset[tuple[int, ...]]
 
@@ -39,7 +38,7 @@ def guarded_jit(function: Callable[..., Any], static: tuple[int, ...] = ()) -> A
     @functools.wraps(function)
     def guarded(*arguments: Any) -> Any:
         with full_precision():
-            if is_eager():
+            if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
                 return function(*arguments)
             program, shapes = jax.make_jaxpr(lambda: function(*arguments), return_shape=True)()
             return jax.tree.unflatten(jax.tree.structure(shapes), evaluate(guard_programs(program)))

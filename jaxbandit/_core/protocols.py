@@ -128,7 +128,7 @@ class Environment(Component):
     """
 
     def init(self, key: Array, spec: Spec) -> State:
-        """What is drawn once for each seed, such as a true parameter.
+        """Draw what is fixed for each seed, such as a true parameter.
 
         Args:
             key: for any random draws.
@@ -140,7 +140,7 @@ class Environment(Component):
         return ()
 
     def draw(self, state: State, key: Array, t: Array) -> Drawn:
-        """One round.
+        """Draw one round.
 
         Args:
             state: from `init` or `update`.
@@ -169,11 +169,11 @@ class Environment(Component):
         return None
 
     def _prepare(self, state: State, key: Array, would_play: Callable[[Context], Array]) -> State:
-        """The state for the next `draw`. An adaptive one may ask what the policy would play."""
+        """Return the state for the next `draw`, perhaps by asking what the policy would play."""
         return state
 
     def _delay(self, state: State, drawn: Array) -> Array:
-        """The delay of the round's reward, given the one that the law has `drawn`."""
+        """Return the delay of the round's reward, given the one that the law has `drawn`."""
         return drawn
 
 

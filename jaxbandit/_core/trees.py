@@ -18,7 +18,7 @@ def tree_where(flag: Array | bool, if_true: Tree, if_false: Tree) -> Tree:
 
 
 def map_nodes(kind: type, change: Callable[[Any], object], tree: Tree) -> Tree:
-    """The tree with each node of one kind changed."""
+    """Apply `change` to each node of one kind in a tree."""
     return jax.tree.map(
         lambda node: change(node) if isinstance(node, kind) else node,
         tree,

@@ -75,13 +75,13 @@ class Calendar(NamedTuple):
         return Calendar(put(self.links, newest, rest), days), Arrivals(oldest, newest)
 
     def after(self, arrivals: Arrivals) -> Arrivals:
-        """The cursor, one node on. Some must remain."""
+        """Move the cursor one node on. Some must remain."""
         more = arrivals.node != arrivals.last
         return arrivals._replace(node=jnp.where(more, at(self.links, arrivals.node), NONE))
 
 
 def at(array: Array, index: Array) -> Array:
-    """`array[index]`, without the cost of wrapping a negative index."""
+    """Read `array[index]`, without the cost of wrapping a negative index."""
     return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
 
 

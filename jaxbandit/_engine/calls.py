@@ -137,7 +137,7 @@ def conclude(policy: Policy, state: State) -> Mapping[str, Any]:
 
 
 def follow_up(policy: Policy) -> Array | None:
-    """A policy's rounds of follow-up; None if it is known to have none."""
+    """Check and return a policy's rounds of follow-up; None if it is known to have none."""
     rounds = policy.follow_up
     rule = f"{type(policy).__name__}.follow_up must be a whole number of rounds from 0, or inf"
     if not isinstance(rounds, int | float | np.number | np.ndarray | Array) or np.ndim(rounds):

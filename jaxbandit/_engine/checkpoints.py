@@ -20,7 +20,7 @@ def whole_number(name: str, value: Any, most: int) -> int:
 
 
 def count_checkpoints(checkpoints: Any, horizons: Sequence[int], trace: bool) -> int:
-    """An upper bound, so that a request can be refused before its rounds are listed."""
+    """Bound the number of checkpoints, so that too many are refused before they are listed."""
     if trace:
         return max(horizons)
     if isinstance(checkpoints, str):

@@ -33,7 +33,7 @@ def deliver(
     played: Array,
     live: Array | bool,
 ) -> tuple[State, Array]:
-    """The state and the count of rewards after round t, in a run that has `played` so many.
+    """Hand round t's arrivals to the policy. Returns its state and the count of rewards.
 
     If the run is not `live`, `arrivals` must be empty, and nothing changes.
     """
@@ -52,7 +52,7 @@ def deliver(
         )
 
     def next_event(progress: _Progress) -> _Progress:
-        """It masks its own changes, so that a batch does not copy each state for each event."""
+        """Deliver one event. Its changes are masked, so that a batch does not copy each state."""
         state, arrivals, received, total, unfolded = progress
         (ticket, number, value), now = pending.event(arrivals.node), clock(progress)
         due = unsettled(progress)
@@ -76,7 +76,7 @@ def deliver(
         return progress.arrivals.remain & (progress.unfolded < FOLD_EVERY)
 
     def next_few(progress: _Progress) -> _Progress:
-        """A large burst stops now and then, for its sums to be folded."""
+        """Deliver part of a large burst, and then fold the sums."""
         progress = progress._replace(unfolded=jnp.zeros_like(progress.unfolded))
         if pending.signal_count:
             progress = repeat_until_idle(unsettled, next_event, progress)

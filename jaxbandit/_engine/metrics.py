@@ -241,7 +241,7 @@ class Metrics(Component):
         return ask_experts(self.comparator, context, "comparator")
 
     def start(self, snapshot: Snapshot) -> Tally:
-        """Only the shapes of `snapshot` are used."""
+        """Make the tally before round 1. Only the shapes of `snapshot` are used."""
         context = snapshot.context
         members = Sum.of(jnp.zeros(len(self._advice(context)[0]))) if self._compares else None
         records = tuple(record._start(snapshot) for _, record in sorted(self.records.items()))
@@ -291,7 +291,7 @@ class Metrics(Component):
         return Tally(totals, delays, members, tuple(records), means), logged, flags
 
     def at_end(self, end: End, tally: Tally) -> dict[str, Array]:
-        """The policy's conclusions, how good an arm it recommends, and each `Final`."""
+        """Gather the policy's conclusions, how good an arm it recommends, and each `Final`."""
         policy, own = end.policy, [*self.records, *self.finals]
         if calls.can_finish(policy) and ROUNDS in own:
             raise ValueError(f"record: {ROUNDS!r} is taken, since the policy can finish; rename it")
@@ -324,6 +324,6 @@ def split_curves(
 
 
 def per_run(delays: Any, dtype: Any) -> dict[str, Any]:
-    """The per-run variables, from `Tally.delays` along the last axis."""
+    """Name the per-run variables, which `Tally.delays` holds along its last axis."""
     most_pending, longest, low, high = (delays[..., i].astype(dtype) for i in range(4))
     return dict(zip(PER_RUN, (most_pending, high * _LIMB + low, longest), strict=True))

@@ -45,7 +45,7 @@ class Signals(NamedTuple):
 
 
 class Dates(NamedTuple):
-    """Kept only for a run that can stop or follow up, whose end must know what is still to come."""
+    """The rounds of pending events, kept only for a run that can stop or follow up."""
 
     played: Array  # [slots]: each decision's round
     due: Array  # [slots, M + 1]: each event's round; 0 if it will not arrive

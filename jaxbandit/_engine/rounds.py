@@ -50,7 +50,7 @@ class Setup(NamedTuple):
         return not (adaptive or calls.can_finish(policy) or calls.takes_signals(policy))
 
     def detached(self) -> "Setup":
-        """Without the environment, if playing rounds that were drawn ahead has no use for it.
+        """Drop the environment, if playing rounds that were drawn ahead has no use for it.
 
         One compiled program then serves every environment whose contexts have the same shapes.
         """
@@ -59,7 +59,7 @@ class Setup(NamedTuple):
 
 
 class Stop(NamedTuple):
-    """Kept only for a policy that can finish."""
+    """How far a run got. It is kept only for a policy that can finish."""
 
     finished: Array
     rounds: Array  # how many have been played
@@ -100,7 +100,7 @@ class Play(NamedTuple):
 def start(
     setup: Setup, env: Stream | None, key: Array, spec: Spec, capacity: Capacity, checkpoints: int
 ) -> Run:
-    """The run before round 1."""
+    """Make the run as it stands before round 1."""
     run = open_run(setup, env, key, spec)
 
     def first_play() -> Play:
@@ -194,7 +194,7 @@ def _live(run: Run) -> Array | bool:
 
 
 def act(setup: Setup, run: Run, current: Round | None, t: Array) -> tuple[Run, Play]:
-    """The policy chooses an arm, and the environment and the delay law answer."""
+    """Ask the policy for an arm, and draw that arm's reward and delays."""
     policy, env, law, _ = setup
     key, clock, world = run.policy.key(t), Clock(t, t - 1 - run.received), run.env
     if current is None:

@@ -42,7 +42,7 @@ class Round(NamedTuple):
 
 
 def open_stream(component: Any, seed_key: Array, number: int, spec: Spec) -> Stream:
-    """Changing one component changes no other's draws."""
+    """Start a component on a random stream of its own, which no other's changes touch."""
     key = draws.fork(seed_key, number)
     state = as_arrays(component.init(draws.for_round(key, jnp.zeros((), jnp.int32)), spec))
     return Stream(state, jax.random.key_data(key))
@@ -82,7 +82,7 @@ def draw_round(env: Environment, stream: Stream, t: Array) -> Round:
 def draw_delays(
     law: Delay, stream: Stream, t: Array, outcome: Outcome, signals: int
 ) -> tuple[Stream, Array, Array]:
-    """The reward's delay; and the `[signals + 1]` delays of all events, each cut to that."""
+    """Draw the reward's delay, and the `[signals + 1]` delays of all events, cut to that."""
     method = f"{type(law).__name__}.draw"
     drawn = law.draw(stream.state, stream.key(t), t, outcome)
     if not (isinstance(drawn, tuple) and len(drawn) == 2):

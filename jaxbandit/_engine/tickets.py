@@ -22,7 +22,7 @@ class Tickets:
 
     @classmethod
     def empty(cls, like: Any, needed: Any, slots: int) -> Self:
-        """`needed` is `like` with None in place of each leaf that is never read."""
+        """Make room for tickets `like` this one, storing only the leaves that `needed` has."""
         structure: Any = jax.tree.structure(like)
         given = jax.tree.leaves(like)
         stored = [leaf is not None for leaf in structure.flatten_up_to(needed)]

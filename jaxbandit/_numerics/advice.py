@@ -16,7 +16,7 @@ Functions = Callable[[Context], Any]  # gives [functions, arms] mean rewards
 
 
 def ask_experts(experts: Experts, context: Context, name: str = "experts") -> tuple[Array, Array]:
-    """Each expert's arm, and whether any of those does not exist."""
+    """Return each expert's arm, and whether any of those does not exist."""
     advice = jnp.asarray(experts(context))
     if advice.ndim != 1 or not advice.size or not jnp.issubdtype(advice.dtype, jnp.integer):
         raise ValueError(

@@ -7,7 +7,7 @@ from jax import Array, lax
 
 
 def kl(p: Array, q: Array) -> Array:
-    """In a form that keeps its digits when the two are close."""
+    """Compute the Bernoulli divergence, in a form that keeps its digits for close means."""
 
     def part(weight: Array, change: Array) -> Array:
         return change - jnp.where(weight > 0, weight * jnp.log1p(change / weight), 0)

@@ -38,7 +38,7 @@ def _key(word0: Array, word1: Array) -> Array:
 
 
 def seed_key(seed: Array) -> Array:
-    """`jax.random.key(seed)`, whichever generator JAX is set to."""
+    """Make the Threefry key of a seed, whichever generator JAX is set to."""
     return _key(jnp.zeros_like(seed), seed)
 
 
@@ -173,11 +173,11 @@ def categorical(key: Array, weights: Array, *, stream: int = 0) -> Array:
 
 
 def usable(weights: Array, total: Array) -> Array:
-    """Which weights are positive; none, if one is NaN, infinite or negative beyond rounding."""
+    """Mark the positive weights; none, if one is NaN, infinite or negative beyond rounding."""
     return (weights > 0) & (total < jnp.inf) & (jnp.min(weights) >= -_ROUNDING * total)
 
 
 def checked_categorical(key: Array, weights: Array, *, stream: int = 0) -> Array:
-    """`categorical`, for weights from a user."""
+    """Draw an index from a user's weights, or `NO_INDEX` if they are invalid."""
     weights = jnp.where(usable(weights, jnp.sum(weights)), weights, 0.0)
     return categorical(key, weights, stream=stream)

@@ -25,7 +25,7 @@ NOT_CONVERGED = "the last refit of the MLE did not converge; scale the features 
 
 
 class Refits(NamedTuple):
-    """What full refits need."""
+    """The history and the schedule of an estimator's exact refits."""
 
     history: History
     ridge: Array
@@ -202,7 +202,7 @@ class Estimator:
         return dataclasses.replace(self, fit=fit, refits=refits, missing=missing)
 
     def _exact(self) -> Self:
-        """After a refit now, with the next one due when it was. It may be a stack of estimators."""
+        """Refit now, leaving the next refit due when it was. It may be a stack of estimators."""
         if (refits := self.refits) is None:
             return self
         if refits.next_round.ndim:

@@ -81,13 +81,13 @@ class Gram(NamedTuple):
         return jnp.concatenate([_padded(panel.value, dim, -2) for panel in self.panels], axis=-1)
 
     def with_root(self, root: Array) -> "Gram":
-        """With another S, which must have zeros where `root` has."""
+        """Replace S by another, which must have zeros where `root` has."""
         ends = [panel.value.shape[-2] for panel in self.panels]
         panels = (root[..., :end, start:end] for start, end in itertools.pairwise([0, *ends]))
         return self._replace(panels=tuple(map(Kahan.of, panels)))
 
     def _in_one_panel(self) -> "Gram":
-        """With Potter's own root, on which a seed's `noise` depends, whatever the dimension."""
+        """Keep Potter's own root whatever the dimension, since a seed's `noise` depends on it."""
         return self._replace(panels=(Kahan.of(self.root),))
 
     def widths(self, context: Context) -> Array:
@@ -116,7 +116,7 @@ class Gram(NamedTuple):
         )
 
     def project(self, x: Array) -> Projection:
-        """What `absorb` needs to know of `x[dim]`, where there is a single V."""
+        """Project `x[dim]` through a single V, for `absorb`."""
         whitened = self._whitened(x)
         gains = [panel.value @ f for panel, f in zip(self.panels, whitened, strict=True)]
         return Projection(whitened, gains, _total(gains), _total(f @ f for f in whitened))
@@ -149,7 +149,7 @@ class Gram(NamedTuple):
 
 
 def _panel_ends(dim: int) -> list[int]:
-    """The first panel is the shortest, so it takes the columns that fill no whole vector."""
+    """List where panels end. The first, the shortest, takes columns that fill no vector."""
     width = _PANEL * -(-dim // (_PANEL * _MOST_PANELS))
     return list(range(dim, _PANEL - 1, -width))[::-1] or [dim]
 

@@ -79,7 +79,7 @@ class Functions(Model):
 
 
 class Built(Model):
-    """Its weights are the module's arrays by path. The rest of it is built again when needed."""
+    """A module whose weights are its arrays by path. The rest is built again when needed."""
 
     build: Callable[[Array, int, int], Any]
 

@@ -102,7 +102,7 @@ class History(NamedTuple):
         return History(x, model, rewards, self.filled + ~full, self.overflowed.raise_if(full))
 
     def grown(self, capacity: int) -> "History":
-        """With room for at least so many rows. It may be a stack of histories."""
+        """Make room for at least so many rows. It may be a stack of histories."""
         axis = self.filled.ndim
         more = -(-max(capacity - self.capacity, 0) // _ROWS_PER_PASS) * _ROWS_PER_PASS
 

@@ -21,7 +21,7 @@ def as_optimizer(given: Any, owner: object) -> optax.GradientTransformation:
 
 
 def start(optimizer: optax.GradientTransformation, weights: optax.Params) -> optax.OptState:
-    """Some begin with a best loss of infinity, which in a state would be taken for a fault."""
+    """Start an optimizer with no infinity in its state, which would be taken for a fault."""
 
     def finite(leaf: Array) -> Array:
         return jnp.nan_to_num(leaf) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
@@ -35,7 +35,7 @@ def descend(
     weights: optax.Params,
     state: optax.OptState,
 ) -> tuple[optax.Params, optax.OptState, Array]:
-    """The weights and the state after one step, and the loss before it."""
+    """Take one step. Returns the weights, the state, and the loss before the step."""
     value, gradient = jax.value_and_grad(loss)(weights)
     # A line search, or a schedule that follows the loss, asks for more than the gradient.
     more = {"value": value, "grad": gradient, "value_fn": loss}

@@ -27,7 +27,7 @@ _UP_TO = legendre.legval(
 
 
 class Posteriors(NamedTuple):
-    """One for each arm, up to a shift that they share. Without `counts` they are normal."""
+    """Each arm's posterior, up to a shared shift: Beta with `counts`, and else normal."""
 
     mean: Array
     sd: Array
@@ -52,7 +52,7 @@ class Posteriors(NamedTuple):
 
 
 def best(arms: Posteriors) -> Callable[[Array], Array]:
-    """From a mask of live arms to each one's probability of being the highest of them."""
+    """Make a function from a mask of live arms to each one's probability of being highest."""
     return functools.partial(highest, *_tabulate(arms))
 
 
@@ -93,12 +93,12 @@ def exceeds(arms: Posteriors, control: Array, margin: Array | float) -> Array:
 
 
 def _probability(terms: Array) -> Array:
-    """Their sum, which rounding must not carry past a threshold of 0 or 1."""
+    """Add up a probability's terms, so that rounding cannot carry it past 0 or 1."""
     return jnp.clip(jnp.sum(terms), 0, 1)
 
 
 def _sum_over_lead(mass: Array, factors: Array, live: Array) -> Array:
-    """For each live arm, the integral of its density times the other live arms' factors."""
+    """Integrate each live arm's density times the other live arms' factors."""
     if len(live) <= _FEW_ARMS:
         others = live & ~jnp.eye(len(live), dtype=bool)
         products = jnp.prod(jnp.where(others[:, :, None, None], factors, 1), axis=1)
@@ -109,7 +109,7 @@ def _sum_over_lead(mass: Array, factors: Array, live: Array) -> Array:
 
 
 def _log1p(x: Array) -> Array:
-    """With one division and no special cases, since most of a trial's time goes here."""
+    """Compute ln(1 + x) with one division, since most of a trial's time goes here."""
     rounded = jnp.maximum(1 + x, 1e-30)
     return series.log(rounded) + (x - (rounded - 1))
 

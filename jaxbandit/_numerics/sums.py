@@ -60,7 +60,7 @@ class Kahan(NamedTuple):
 
 
 def softmax(logs: Sum, among: Array | None = None) -> Array:
-    """Weights from their logarithms, which may have drifted far from zero together."""
+    """Normalise weights from their logarithms, which may have drifted far from zero."""
     top = jnp.max(logs.total if among is None else jnp.where(among, logs.total, -jnp.inf))
     return jax.nn.softmax((logs.total - top) + logs.recent, where=among)
 

@@ -174,7 +174,7 @@ class Trainer(Component):
         )
 
     def _checked(self, network: Network, x: Array) -> Network:
-        """The last step's loss is not known yet, so its weights are looked at."""
+        """Raise the alarm if the weights have diverged, since the last step's loss is unknown."""
         squares = sum(jnp.sum(leaf * leaf) for leaf in jax.tree.leaves(network.weights))
         # A user's model may scale its own inputs.
         unscaled = jnp.array(False) if self.model is not None else jnp.max(abs(x)) > 100

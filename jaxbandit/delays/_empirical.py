@@ -98,7 +98,7 @@ class Empirical(Independent):
         skip_rows: int = 0,
         encoding: str = "utf-8",
     ) -> Self:
-        """From a column of a file, read as `Classification.from_csv` reads one.
+        """Read delays from a column of a file, as `Classification.from_csv` reads one.
 
         Args:
             path: the file.
@@ -147,7 +147,7 @@ class Empirical(Independent):
         skip_rows: int = 0,
         encoding: str = "utf-8",
     ) -> Self:
-        """From when waits began and ended, corrected for those that had not ended yet.
+        """Estimate the law from when waits began and ended, allowing for those still open.
 
         Leaving those out would keep the quick ones and lose the slow. Here each delay seen counts
         1/(the share of rows at least that old), as in `Log.delays`. If the waits have changed with

@@ -17,7 +17,7 @@ from ._rewards import BinaryRewards, Drawn, Returned, from_function
 
 
 class Watching(Environment):
-    """Its state is the last `memory` actions, newest first, with -1 before the first round."""
+    """An adversary whose state is the last `memory` actions, newest first, or -1 for none."""
 
     _: KW_ONLY
     memory: int = 20

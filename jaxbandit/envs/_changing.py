@@ -18,7 +18,7 @@ from ._wrapper import Wrapper
 
 
 def period_number(t: Array, period: Array | float) -> Array:
-    """Which stretch of `period` rounds holds round t, from 0."""
+    """Number the stretch of `period` rounds that holds round t, from 0."""
     return (t - 1) // jnp.asarray(period).astype(jnp.int32)
 
 

@@ -85,7 +85,7 @@ class Classification(Environment):
         missing: str = "refuse",
         payoffs: Any = None,
     ) -> Self:
-        """From a DataFrame.
+        """Build the environment from a DataFrame.
 
         Args:
             frame: a row for each example.
@@ -113,7 +113,7 @@ class Classification(Environment):
         missing: str = "refuse",
         payoffs: Any = None,
     ) -> Self:
-        """From a CSV, JSON Lines, Parquet, ARFF or LIBSVM file.
+        """Read the environment from a file: CSV, JSON Lines, Parquet, ARFF, LIBSVM and more.
 
         A column is given by its name, or by position with `header=False`. The other formats are
         told by their content, and take either. A LIBSVM file's label is named "label".

@@ -10,7 +10,7 @@ _FORM = "payoffs must be [classes, arms], each entry a number or a list of equal
 
 
 def payoff_table(payoffs: Any, classes: list[str]) -> np.ndarray:
-    """`[classes, arms, outcomes]`. Each entry's outcomes are repeated to one common length."""
+    """Tabulate payoffs as `[classes, arms, outcomes]`, repeating each entry to one length."""
     if isinstance(payoffs, Mapping):
         named = {str(name): row for name, row in payoffs.items()}
         if named.keys() != set(classes):

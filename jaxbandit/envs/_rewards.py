@@ -36,7 +36,7 @@ class BinaryRewards(Environment):
 
 
 def from_function(drawn: Returned) -> Drawn:
-    """What a user's function returned. Means default to the rewards."""
+    """Complete the round that a user's function returned. Means default to the rewards."""
     if not (isinstance(drawn, tuple) and len(drawn) in (2, 3, 4)):
         raise TypeError(
             "the function must return (context, rewards), (context, means, rewards) or "

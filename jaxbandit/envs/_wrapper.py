@@ -29,7 +29,7 @@ class Wrapper(Environment):
         return self._holding(state, self.env.update(self._inner(state), action))
 
     def _inner(self, state: State) -> State:
-        """The state of `env`, within this one's."""
+        """Pick the state of `env` out of this one's."""
         return state
 
     def _holding(self, state: State, inner: State) -> State:

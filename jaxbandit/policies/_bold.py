@@ -143,7 +143,7 @@ class BOLD(Wrapper):
         return state._replace(copies=longer(state.copies))
 
     def _base_state(self, state: BOLDState) -> State:
-        """That of the first copy, which plays the most."""
+        """Return the state of the first copy, which plays the most."""
         return jax.tree.map(lambda stack: stack[0], state.copies)
 
     def errors(self, state: BOLDState) -> Flags:
@@ -153,7 +153,7 @@ class BOLD(Wrapper):
         return self._of_copies(self.base.warnings, state)
 
     def _of_copies(self, flags: Callable[[State], Flags], state: BOLDState) -> Flags:
-        """Those of the copies that have played."""
+        """Gather the errors or warnings of the copies that have played."""
 
         def of_one(one: State, rounds: Array) -> Flags:
             return {message: jnp.any(flag) & (rounds > 0) for message, flag in flags(one).items()}

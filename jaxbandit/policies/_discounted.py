@@ -142,7 +142,7 @@ class DiscountedLinUCB(Policy):
         return jnp.sum(gain * reward.value, axis=-1), self.confidence_scale * beta * norms, lost
 
     def _aged(self, state: DiscountedState) -> DiscountedState:
-        """The state one round later."""
+        """Discount the state by one round."""
         gram, noise, reward = state.moments
         once = 1 - self.discount
         twice = once * (1 + self.discount)

@@ -43,7 +43,7 @@ class WithHead(Model):
         return self.last_layer(weights["body"], x) @ weights["head"]
 
     def last_layer(self, body: Weights, x: Array) -> Array:
-        """z, with a constant at its end."""
+        """Compute the last hidden layer z, with a constant at its end."""
         z = jnp.atleast_1d(self.body.apply(body, x, self.width)).astype(float)
         if z.ndim != 1:
             raise ValueError(f"NeuralLinear: the model must give a vector, not {list(z.shape)}")
@@ -210,7 +210,7 @@ class NeuralLinear(Policy, Trainer):
         return repeat_while(lambda carry: carry[0] < buffer.size, next_pass, start)[1]
 
     def _embedded(self, regression: Regression, context: Context) -> Context:
-        """The context as the regression sees it."""
+        """Replace a context's inputs by the last layer, as the regression sees them."""
         x, layer = jnp.asarray(models.regressors(context)), self._model.last_layer
         if x.ndim == 2:
             return Context(jax.vmap(layer, (None, 0))(regression.body, x))

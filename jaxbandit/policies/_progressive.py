@@ -21,7 +21,7 @@ BAD_INDEX = "Progressive got a signal whose index is not below the length of its
 
 
 class Beliefs(NamedTuple):
-    """Of each arm's mean reward."""
+    """The posterior of each arm's mean reward."""
 
     means: Array  # [arms]
     variances: Array
@@ -209,7 +209,7 @@ class Progressive(Policy):
 
 
 def _cholesky(matrix: Array) -> Array:
-    """Of a covariance that may be singular, with its diagonal raised by as little as it needs."""
+    """Factorise a covariance that may be singular, raising its diagonal as little as needed."""
     diagonal = jnp.diagonal(matrix)
 
     def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -76,12 +76,12 @@ class Wrapper(Policy):
 
 
 def mask_only(context: Context) -> Context:
-    """For a context-free base. It always has a mask, so that its decisions keep one form."""
+    """Reduce a context to its mask, so that a context-free base's decisions keep one form."""
     return Context(available=context.mask)
 
 
 def start_context_free(base: Policy, key: Array, spec: Spec) -> tuple[State, Decision]:
-    """Its first state, and a decision of zeros shaped like those that it will make."""
+    """Start a context-free base. Returns also a decision of zeros, shaped like its own."""
     context = mask_only(spec.context)
     state = as_arrays(base.init(key, Spec(spec.horizon, jax.eval_shape(lambda: context), 0)))
     first = ask(base, state, key, context, jnp.ones((), jnp.int32))[1]
@@ -91,7 +91,7 @@ def start_context_free(base: Policy, key: Array, spec: Spec) -> tuple[State, Dec
 def ask(
     base: Policy, state: State, key: Array, context: Context, t: Array
 ) -> tuple[State, Decision]:
-    """A decision for the base's own round t, to keep in a state. An unknown propensity is 0."""
+    """Ask a base to decide its own round t. An unknown propensity is 0, to fit in a state."""
     state, choice = base.select(state, key, mask_only(context), Clock(t, jnp.zeros_like(t)))
     action, propensity = (
         jnp.asarray(choice.action, jnp.int32),

@@ -44,7 +44,7 @@ class Rule(NamedTuple):
 
 
 class Outcomes(NamedTuple):
-    """For each arm. They are counted from its first, so that their spread keeps its digits."""
+    """Each arm's outcomes, counted from its first so that their spread keeps its digits."""
 
     received: Array
     first: Array
@@ -57,7 +57,7 @@ class Outcomes(NamedTuple):
 
     @property
     def deviations(self) -> Array:
-        """From each arm's mean, squared and added."""
+        """The sum of squared deviations from each arm's mean."""
         count = jnp.maximum(self.received, 1).astype(float)
         return jnp.maximum(self.squares.value - self.sums.value**2 / count, 0)
 

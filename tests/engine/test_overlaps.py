@@ -1,6 +1,8 @@
 """Writes of an array's own elements, which XLA can get wrong on a CPU."""
 
 import functools
+import re
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -53,6 +55,12 @@ class Sliding(jb.policies.Uniform):
     def observe(self, state, decision, reward, clock):
         return state[1][0], WRITES["set"](state[0])[None]
 
+    def learn(self, state, context, action, reward, propensity):
+        return self.observe(state, None, reward, None)
+
+    def predict(self, state, context, clock):
+        return WRITES["set"](state[0])[None][:, 2:4].ravel()
+
 
 def test_every_way_of_running_a_policy_is_guarded():
     cell = Sliding(), jb.envs.Bernoulli([0, 1]), jb.delays.Constant(0)
@@ -64,8 +72,25 @@ def test_every_way_of_running_a_policy_is_guarded():
     study = jb.simulate(*cell, horizon=3, seeds=1, record=record, backend="jax", progress=False)
     context = jb.Context(arms=2)
     agent = jb.init(cell[0], key, context, horizon=3)
+    np.testing.assert_array_equal(agent.predict(context), X[0, 1:3] + 1)
+    waiting, stack = lax.scan(lambda one, _: jb.select(one, key, context), agent, length=3)
+    in_rows = [
+        call(*arguments).state[1]
+        for step, arguments in [
+            (jb.learn, (agent, context, np.zeros(3, int), np.ones(3))),
+            (jb.observe, (waiting, stack, np.ones(3))),
+        ]
+        for call in (step, jax.jit(step))
+    ]
     for _ in range(3):
         agent = jb.observe(*jb.select(agent, key, context), 1.0)
     slid_twice = [X[0, 0], X[0, 0] + 1, *(X[0, :-2] + 2)]
-    for found in (rollout(key), jax.vmap(rollout)(key[None]), study.data["x"], agent.state[1]):
+    runs = rollout(key), jax.vmap(rollout)(key[None]), study.data["x"]
+    for found in (*runs, agent.state[1], *in_rows):
         np.testing.assert_array_equal(np.ravel(found), slid_twice)
+
+
+def test_the_step_calls_have_no_other_way_to_compile():
+    package = Path(jb.__file__).parent
+    for path in (*package.glob("_agent/*.py"), *package.glob("_logs/*.py"), package / "testing.py"):
+        assert not re.search(r"(?<!`)jax\.jit\b", path.read_text("utf-8")), path

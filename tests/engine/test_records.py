@@ -91,3 +91,12 @@ def test_a_group_without_a_law_is_reported():
         study(policies.Uniform(), table(2, np.arange(50)), BY_INDEX)
     with pytest.raises(ValueError, match="one integer or bool, not float32"):
         study(delay=delays.ByContext(BY_INDEX.laws, lambda context: jnp.sum(context.features)))
+
+
+def test_a_sum_or_mean_of_a_value_that_is_sometimes_infinite_is_infinite():
+    record = {how: jb.Record(lambda s: s.delay, how) for how in ("sum", "mean")}
+    law = delays.Sequence(np.where(np.arange(100) == 9, np.inf, 2))
+    data = study(policies.Uniform(), delay=law, horizon=100, record=record).data.isel(seed=0)
+    rounds = np.arange(1, 101)
+    np.testing.assert_array_equal(data["sum"].squeeze(), np.where(rounds < 10, 2 * rounds, np.inf))
+    np.testing.assert_array_equal(data["mean"].squeeze(), np.where(rounds < 10, 2, np.inf))

@@ -46,6 +46,16 @@ class Boasts(policies.Uniform):
         return state, super().select(state, key, context, clock)[1]._replace(propensity=0.9)
 
 
+class Certain(policies.Uniform):
+    def select(self, state, key, context, clock):
+        return state, super().select(state, key, context, clock)[1]._replace(propensity=1.0)
+
+
+class ForgetsTheMask(policies.Uniform):
+    def select(self, state, key, context, clock):
+        return state, super().select(state, key, context, clock)[1]._replace(propensity=0.25)
+
+
 class Impure(policies.Uniform):
     calls = itertools.count(1)
 
@@ -83,6 +93,8 @@ class NeedsOrder(policies.Uniform):
     [
         (IgnoresMasks, "available"),
         (Boasts, "honest"),
+        (Certain, "honest"),
+        (ForgetsTheMask, "honest"),
         (Impure, "pure"),
         (Branches, "jittable"),
         (NeedsOrder, "any order"),
@@ -94,6 +106,18 @@ class NeedsOrder(policies.Uniform):
 def test_a_broken_policy_is_told_its_rule(policy, rule):
     with pytest.raises(AssertionError, match=rule):
         check_policy(policy())
+
+
+@pytest.mark.thorough
+def test_estimated_propensities_are_honest():
+    check_policy(policies.Thompson(propensities=True), envs.LinearBernoulli(dim=3, arms=10))
+
+
+def test_a_policy_that_ignores_the_context_is_run_on_one_kind(monkeypatch):
+    compared = []
+    monkeypatch.setattr(jb.testing, "_compare_back_ends", lambda *cell: compared.append(cell))
+    check_policy(policies.UCB1())
+    assert len(compared) == 1
 
 
 @pytest.mark.parametrize("name", POLICIES)
