@@ -11,12 +11,14 @@ from .component import Tree
 
 
 def tree_where(flag: Array | bool, if_true: Tree, if_false: Tree) -> Tree:
-    """`jnp.where` over two pytrees, leaving alone the leaves that they share."""
+    """Apply `jnp.where` to two pytrees, leaving alone the leaves that they share."""
+    if isinstance(flag, bool):
+        return if_true if flag else if_false
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(flag, a, b), if_true, if_false)
 
 
 def map_nodes(kind: type, change: Callable[[Any], object], tree: Tree) -> Tree:
-    """The tree with each node of one kind changed."""
+    """Apply `change` to each node of one kind in a tree."""
     return jax.tree.map(
         lambda node: change(node) if isinstance(node, kind) else node,
         tree,

@@ -11,7 +11,7 @@ import optax
 from jax import Array, lax
 
 from .._core import checks
-from .._core.alarms import Alarm, Fault
+from .._core.alarms import Alarm
 from .._core.component import Component, as_arrays
 from .._core.context import Context
 from .._core.fields import field
@@ -49,7 +49,7 @@ class Network:
     weights: Weights
     optimizer: optax.OptState
     scale: Scale
-    diverged: Fault
+    diverged: Alarm
     unscaled: Alarm
     outputs: int = dataclasses.field(metadata={"static": True})
 
@@ -115,7 +115,7 @@ class Trainer(Component):
             weights,
             optimizers.start(self._optimizer, weights),
             Scale(jnp.zeros(()), jnp.ones(())),
-            Fault(jnp.array(False), DIVERGED),
+            Alarm(jnp.array(False), DIVERGED, fatal=True),
             Alarm(jnp.array(False), UNSCALED),
             outputs,
         )
@@ -174,7 +174,7 @@ class Trainer(Component):
         )
 
     def _checked(self, network: Network, x: Array) -> Network:
-        """The last step's loss is not known yet, so its weights are looked at."""
+        """Raise the alarm if the weights have diverged, since the last step's loss is unknown."""
         squares = sum(jnp.sum(leaf * leaf) for leaf in jax.tree.leaves(network.weights))
         # A user's model may scale its own inputs.
         unscaled = jnp.array(False) if self.model is not None else jnp.max(abs(x)) > 100
