@@ -22,7 +22,7 @@ _UNITS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
 
 @dataclasses.dataclass(frozen=True)
 class CensoredDelays:
-    """Lengths are in seconds if `until` is a date, and otherwise in the table's own unit."""
+    """Each row's age and delay: in seconds if `until` is a date, or else in the table's unit."""
 
     ages: np.ndarray  # [rows]: from each row's time to `until`
     delays: np.ndarray  # [rows]: NaN where nothing has come
@@ -44,7 +44,7 @@ class CensoredDelays:
         return dataclasses.replace(self, ages=self.ages[rows], delays=self.delays[rows])
 
     def length(self, name: str, value: Length) -> float:
-        """A length of time that a user gave, in the unit of the ages."""
+        """Convert a user's length of time to the unit of the ages."""
         if durations.is_duration(value) != self.dated:
             wanted = (
                 "dates, so {} must be a duration such as '7D'"
@@ -58,7 +58,7 @@ class CensoredDelays:
         return length
 
     def round_length(self, given: Length | None) -> float:
-        """By default a round is a row."""
+        """Convert a round's length likewise. By default it is the mean time between rows."""
         length = self.time_per_row if given is None else self.length("time_per_round", given)
         if not length:
             raise ValueError("time_per_round must be above 0")
@@ -80,11 +80,11 @@ class CensoredDelays:
         return np.sort(self.ages)
 
     def share_as_old_as(self, length: np.ndarray | float) -> np.ndarray:
-        """G."""
+        """Return G, the share of rows whose age is at least `length`."""
         return 1 - np.searchsorted(self._ordered_ages, length, "left") / len(self.ages)
 
     def unsupported(self, window: float, mass: np.ndarray | None = None) -> str | None:
-        """Why too few rows are as old as the window, if so. `mass` weights the rows."""
+        """Say why too few rows are as old as the window, if so. `mass` weights the rows."""
         mass = np.ones(len(self.ages)) if mass is None else mass
         old = mass[self.ages >= window].sum()
         if old >= min(_OLD_SHARE * mass.sum(), _OLD_ROWS * mass.max()):
@@ -104,13 +104,13 @@ class CensoredDelays:
 
 
 def cumulative(delays: np.ndarray, amounts: np.ndarray, ages: np.ndarray) -> np.ndarray:
-    """For each age, the sum of the amounts whose delay is at most that."""
+    """Sum, for each age, the amounts whose delay is at most that."""
     order = np.argsort(delays)
     return np.cumsum(np.append(0, amounts[order]))[np.searchsorted(delays[order], ages, "right")]
 
 
 def law_of(delays: np.ndarray, weights: np.ndarray, rows: str) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct delays that have weight, and the sum of the weights of each."""
+    """Return the distinct delays that have weight, and the total weight of each."""
     if not weights.any():
         raise ValueError(f"none of {rows} has a reward within the window, so no delay is known")
     values, which = np.unique(delays[weights > 0], return_inverse=True)

@@ -29,7 +29,7 @@ def drift(
     counted: np.ndarray,
     window: float,
 ) -> Drift:
-    """Rows are compared within `groups`. Each reward has a row, a delay and a weighted amount."""
+    """Test for a change by date within `groups`. A reward has a row, a delay and an amount."""
     rows, delays, counted = (column[counted != 0] for column in (rows, delays, counted))
     if np.count_nonzero(weights) < _ENOUGH_ROWS or ages.min() >= window or not delays.any():
         return Drift()
@@ -51,7 +51,7 @@ def drift(
 def weights_for_law(
     times: CensoredDelays, groups: np.ndarray, rows: np.ndarray, delays: np.ndarray, window: float
 ) -> np.ndarray:
-    """1/G for each delay, with G counted in its own group; or, after a change, in the old rows."""
+    """Weight each delay by 1/G within its group; or, after a change, keep only the old rows'."""
     weights, ages = np.zeros(len(rows)), times.ages
     for group in np.unique(groups[rows]):
         own = groups[rows] == group
@@ -76,7 +76,7 @@ def _level(
     delays: np.ndarray,
     counted: np.ndarray,
 ) -> tuple[np.ndarray, float]:
-    """Each reward's score, and the variance of their sum if nothing changes.
+    """Score each reward for a change of rate, and return the variance of their sum under none.
 
     A reward is scaled up by how little a row of its age shows, as in the chain ladder. If nothing
     changes, it is as likely to lie in any row that is old enough to show it.
@@ -93,7 +93,7 @@ def _level(
 
 
 def _pace(ages: np.ndarray, weights: np.ndarray, delays: np.ndarray, window: float) -> np.ndarray:
-    """Each reward's score in a log-rank test in reverse time, which a change of rate does not move.
+    """Score each reward for a change of delays, by a log-rank test in reverse time.
 
     A reward is compared with those that took no longer, in rows old enough to have shown it.
     """

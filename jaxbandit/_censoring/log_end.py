@@ -6,21 +6,24 @@ Silences are measured in the rewards that were due, so a campaign that has ended
 nights, weekends and monthly bills excuse their like.
 """
 
+import datetime
+import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._tables.table import FEW_ROWS, Column, Table
-from .._tables.times import Time, read_times
+from .._tables.times import PLACEHOLDER, Time, read_times
 from .delays import CensoredDelays
 
 _LEAST_DUE = 8  # fewer rewards may be missing by chance
 _FAR_LONGER = 2  # times the longest silence inside the log
 _TRICKLE = 0.3  # of the rewards due: so few do not end a silence
 _CUT_SHORT = 0.6  # the same at the log's last time, which may be a part of a day
+_DAY = pd.Timedelta("1D")
+_MAY_BE_MISSING = 0.01  # of the rewards, from a last day that is known to be cut short
 _DELAYS = 64  # the quantiles that stand for all the delays
-_PLACEHOLDER = "if it stands for no reward yet, leave the cell empty"
 
 
 def read_delays(
@@ -40,10 +43,6 @@ def read_delays(
     unit = np.timedelta64(1, "s") if dated else 1.0
     if (undated := pd.isna(shown)).any():
         raise table.error(positions[0], undated, "is a missing time; every row needs one")
-    if (early := came < shown).any():
-        own = table.text(positions[0]).iloc[early.argmax()]
-        problem = f"is a reward before its row's time, {own!r}; check the columns and time zones"
-        raise table.error(positions[-1], early, problem)
 
     def as_until(value: Any) -> pd.Timestamp | float:
         if zone is not None:
@@ -54,7 +53,15 @@ def read_delays(
     for at, values in zip(positions, columns, strict=True):
         if (late := values > last).any():
             problem = f"is after the log's end, {as_until(last)}; move until= later, or take out "
-            raise table.error(at, late, f"{problem}what was not known by then; {_PLACEHOLDER}")
+            raise table.error(at, late, f"{problem}what was not known by then; {PLACEHOLDER}")
+    if (came < shown).any() and (days := _in_days(table, positions[1], shown, came, last, zone)):
+        (shown, came, last), zone = days, None
+    if (early := came < shown).any():
+        own = table.text(positions[0]).iloc[early.argmax()]
+        constant = len(np.unique(came[early])) == 1 and came[early][0] <= shown.min()
+        remedy = PLACEHOLDER if constant else "check the columns" + " and time zones" * dated
+        problem = f"is a reward before its row's time, {own!r}; {remedy}"
+        raise table.error(positions[1], early, problem)
     delays = np.full(len(shown), np.nan) if reward_time is None else (came - shown) / unit
     read = CensoredDelays((last - shown) / unit, delays, as_until(last))
     arrived = ~np.isnan(delays)
@@ -66,7 +73,7 @@ def read_delays(
     times, counts = np.unique(came[arrived], return_counts=True)
     latest = arrived & (came == times[-1])
     if not np.isnan(delays).any() and _is_placeholder(counts):
-        problem = f"is the latest time, and far commoner than any other; {_PLACEHOLDER}"
+        problem = f"is the latest time, and far commoner than any other; {PLACEHOLDER}"
         raise table.error(positions[1], latest, problem)
     before_end = (last - times) / unit
     earlier, due = _count_due(read, delays[arrived], before_end)
@@ -79,7 +86,7 @@ def read_delays(
             f"{counts.sum() - due[began]:,.0f} were due between {stop} and {read.until}, where "
             f"{counts[began + 1 :].sum():,} came. If the rewards are complete only until then, "
             f"give until={str(stop) if dated else stop!r} and take out what is later; correct a "
-            f"time that is wrong; {_PLACEHOLDER}"
+            f"time that is wrong; {PLACEHOLDER}"
         )
         raise table.error(positions[1], latest, problem)
     if len(times) > 1 and _stands_out(silences[0], silences[1:-1]):
@@ -87,6 +94,39 @@ def read_delays(
         remedy = "add the earlier rewards, or take out the rows before this time"
         raise table.error(positions[1], arrived & (came == times[0]), f"{problem}; {remedy}")
     return read
+
+
+def _in_days(
+    table: Table,
+    at: int,
+    shown: np.ndarray,
+    came: np.ndarray,
+    last: Any,
+    zone: datetime.tzinfo | None,
+) -> tuple[np.ndarray, np.ndarray, np.datetime64] | None:
+    """Cut all times to local dates, if the rewards in column `at` have only those."""
+    if shown.dtype.kind != "M":
+        return None
+    starts, ends, (end,) = (
+        pd.DatetimeIndex(x, tz="UTC").tz_convert(zone).tz_localize(None)
+        for x in (shown, came, [last])
+    )
+    if (ends > ends.normalize()).any() or (ends < starts.normalize()).any():
+        return None
+    day = max(ends.max(), end.ceil("D") - _DAY)
+    passed, latest = (end - day) / _DAY, ends == day
+    if passed and (1 / passed - 1) * latest.sum() > _MAY_BE_MISSING * ends.notna().sum():
+        problem = (
+            f"has no time of day, and the log ends at {end:%H:%M} on it. Give until='{day.date()}' "
+            f"and take out that day, or until='{(day + _DAY).date()}' if its rewards are all in"
+        )
+        raise table.error(at, latest, problem)
+    warnings.warn(
+        f"column {table.name(at)!r} has dates only, so all times are cut to their dates, and a "
+        "window counts calendar days",
+        stacklevel=4,
+    )
+    return starts.normalize().to_numpy(), ends.to_numpy(), day.to_datetime64()
 
 
 def _is_placeholder(counts: np.ndarray) -> bool:

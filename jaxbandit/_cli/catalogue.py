@@ -41,7 +41,7 @@ def family_of(argument: str, parent: str) -> str:
 
 
 def find(family: str, kind: str, folder: Path) -> Callable[..., Any]:
-    """A built-in, in any letter case, or the user's own as `file.py:Name` or `module:Name`."""
+    """Find a built-in in any letter case, or the user's own as `file.py:Name` or `module:Name`."""
     if ":" in kind:
         return imported(kind, folder)
     known = builders(family)
@@ -79,7 +79,7 @@ def _from_file(path: Path) -> ModuleType:
 
 
 def describe(family: str) -> list[tuple[str, str]]:
-    """Each builder's call with its defaults, and the first line of its documentation."""
+    """List each builder's call with its defaults, and the first line of its documentation."""
     return [
         (_call(name, builder), (inspect.getdoc(builder) or "").split("\n")[0])
         for name, builder in builders(family).items()
@@ -87,7 +87,7 @@ def describe(family: str) -> list[tuple[str, str]]:
 
 
 def explain(kind: str) -> str:
-    """The call and the whole documentation of each builder of that name, in any letter case."""
+    """Return the call and documentation of each builder of that name, in any letter case."""
     known = [(family, *entry) for family in FAMILIES for entry in builders(family).items()]
     found = [entry for entry in known if entry[1].lower() == kind.lower()]
     if not found:

@@ -12,16 +12,17 @@ from .._logs.estimators import ESTIMATORS
 from .._logs.evaluate import evaluate as estimate
 from .._logs.log import Log
 from .._logs.reading import arm_numbers
-from .._results import export, files
+from .._results import export
 from .._tables.reading import read_table
 from .._tables.table import Table, factorize
 from ..plots._forest import MAX_TARGETS, forest
+from .report import FORMATS, save_plot
 
 _LOGGED = "logged"
 
 
 def evaluate(
-    log: Annotated[Path, Argument(help="A CSV, JSON Lines or Parquet file of decisions.")],
+    log: Annotated[Path, Argument(help="A table of decisions, such as a CSV or Excel file.")],
     action: Annotated[str, Option(help="The column of what was chosen.")],
     propensity: Annotated[
         str | None, Option(help="The column of its probability, or that number if it is constant.")
@@ -59,6 +60,7 @@ def evaluate(
     decimal: Annotated[str, Option(help="The decimal mark.")] = ".",
     skip_rows: Annotated[int, Option(help="Lines to skip at the top.")] = 0,
     encoding: Annotated[str, Option(help="As in cp1252.")] = "utf-8",
+    sheet: Annotated[str | None, Option(help="A workbook's sheet, if it has several.")] = None,
 ) -> None:
     """Estimate from a log what other policies would have earned.
 
@@ -67,8 +69,8 @@ def evaluate(
     time_format= stands for --time-format, and so on.
     """
     checks.one_of("estimator", estimator, ESTIMATORS)
-    checks.one_of("format", plot_format, ("png", "pdf", "svg"))
-    table = read_table(log, True, sep, decimal, skip_rows, encoding)
+    checks.one_of("format", plot_format, FORMATS)
+    table = read_table(log, True, sep, decimal, skip_rows, encoding, sheet)
     rows = Log.from_frame(
         table,
         action=action,
@@ -111,8 +113,7 @@ def evaluate(
     if out is not None:
         export.write_csv([values], out / "values.csv")
         if len(targets) <= MAX_TARGETS:
-            with files.replacing(out / f"values.{plot_format}") as scratch:
-                forest(values).figure.savefig(scratch, format=plot_format, dpi=150)
+            save_plot(forest(values), out / f"values.{plot_format}")
         else:
             print(f"no plot, since there are more than {MAX_TARGETS} targets")
 

@@ -61,7 +61,7 @@ def _before_any_command(
 
 @contextlib.contextmanager
 def _plain_errors() -> Iterator[None]:
-    """Bad input ends in one line, not a traceback."""
+    """Print an error of bad input as one line and exit, with no traceback."""
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(
             f"warning: {message}", file=sys.stderr

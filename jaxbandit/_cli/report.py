@@ -52,13 +52,13 @@ def write_report(
 
     over_time = "t" in statistics.variable(result.data, metric).dims
     axes = result.plot(metric, at, log=log) if over_time else plots.distribution(result, metric)
-    _save(axes, out / f"{metric}.{plot_format}")
+    save_plot(axes, out / f"{metric}.{plot_format}")
     if tuned:
-        _save(plots.tuning(result), out / f"tuning.{plot_format}")
+        save_plot(plots.tuning(result), out / f"tuning.{plot_format}")
 
 
 def _write_trials(result: Result, out: Path, plot_format: str) -> None:
-    """In place of regret, which is not what a trial is judged by."""
+    """Write how trials end, which is what they are judged by in place of regret."""
     export.write_csv([trials.characteristics(result)], out / "characteristics.csv")
     table = trials.characteristics(result, level=None)
     cells = [dim for dim in CELL_DIMS if table[dim].nunique() > 1] or ["policy"]
@@ -68,9 +68,9 @@ def _write_trials(result: Result, out: Path, plot_format: str) -> None:
     with files.replacing(out / "characteristics.tex") as scratch:
         scratch.write_text(result.to_latex(brief), "utf-8")
     if len(table) <= MAX_PANELS:
-        _save(plots.endings(result), out / f"endings.{plot_format}")
+        save_plot(plots.endings(result), out / f"endings.{plot_format}")
 
 
-def _save(axes: Any, path: Path) -> None:
+def save_plot(axes: Any, path: Path) -> None:
     with files.replacing(path) as scratch:
         np.ravel(axes)[0].figure.savefig(scratch, format=path.suffix[1:], dpi=150)

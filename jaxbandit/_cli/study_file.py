@@ -27,7 +27,7 @@ _CELL_FACTS = ("horizon", "mean_delay", "max_delay", "total_delay")
 
 
 def _plain_keys(table: Any) -> dict[str, Any]:
-    """Keys match whatever their letter case and surrounding blanks."""
+    """Strip a table's keys and put them in lower case."""
     if not isinstance(table, dict):
         raise ValueError(f"expected a table of keys, not {table!r}")
     plain = {key.strip().lower(): value for key, value in table.items()}
@@ -67,7 +67,7 @@ class StudyFile:
                     raise ValueError(f"{key} is for tuning; add tuning_seeds = ..., or remove it")
 
     def arguments(self, tuning: bool = True) -> dict[str, Any]:
-        """Without `tuning`, every candidate is a policy of the study."""
+        """Build the study's arguments. Without `tuning`, every candidate is one of its policies."""
         study, tunes = self._study, self.tunes and tuning
         with located(str(self._path)):
             listed = {
@@ -171,7 +171,7 @@ class StudyFile:
         return catalogue.imported(str(name), self._path.parent)
 
     def _once(self, table: dict[str, Any], build: Callable[[], Any], family: str = "") -> Any:
-        """Equal tables give one object, so that a data set is read and sent once."""
+        """Build equal tables only once, so that a data set is read and sent once."""
         if _asks_the_cell(table):
             return build()
         key = f"{family}{table!r}"
@@ -231,7 +231,7 @@ class StudyFile:
 
 
 def _fact(table: dict[str, Any], cell: Cell | None) -> Any:
-    """`{ cell = "max_delay", plus = 13 }`, or a setting such as `{ cell = "env.link" }`."""
+    """Look up `{ cell = "max_delay", plus = 13 }`, or a setting as in `{ cell = "env.link" }`."""
     for key in table:
         checks.one_of("key", key, ("cell", "plus"))
     if cell is None:

@@ -25,7 +25,7 @@ def given(available: np.ndarray) -> list[Absence]:
 def inferred(
     times: np.ndarray, actions: np.ndarray, propensities: np.ndarray, ranks: np.ndarray
 ) -> list[Absence]:
-    """Stretches without an arm that are far too long for its rate and propensities on each side."""
+    """Find each arm's absences: gaps far too long for its rate and propensities on each side."""
     order, found = np.lexsort([ranks, times]), []
     times, actions, propensities = times[order], actions[order], propensities[order]
     for arm in np.unique(actions):
@@ -68,14 +68,14 @@ def _gaps(
 def _partial_day(
     times: np.ndarray, plays: np.ndarray, propensities: np.ndarray, play: int
 ) -> slice | None:
-    """The rows that share a play's time, if the arm was available in only a part of them."""
+    """Return the rows that share a play's time, if only some of them had the arm."""
     start, stop = np.searchsorted(times, times[play]), np.searchsorted(times, times[play], "right")
     had = np.sum(1 / propensities[(plays >= start) & (plays < stop)])
     return slice(start, stop) if had < 0.9 * (stop - start) else None
 
 
 def conflicts(absences: list[Absence], probabilities: np.ndarray) -> list[Absence]:
-    """Those in which a target, of `[rows or 1, arms]` probabilities, plays the absent arm."""
+    """Return the absences in which a target's `[rows or 1, arms]` probabilities play the arm."""
     return [
         absence
         for absence in absences
@@ -85,7 +85,7 @@ def conflicts(absences: list[Absence], probabilities: np.ndarray) -> list[Absenc
 
 
 def mask(absences: list[Absence], actions: np.ndarray, arms: int) -> np.ndarray:
-    """`[rows, arms]`: which arms were available."""
+    """Return a `[rows, arms]` mask of the arms that were available."""
     available = np.ones((len(actions), arms), bool)
     for absence in absences:
         available[absence.rows, absence.arm] = False

@@ -35,7 +35,7 @@ def corrected(
     arms: list[Arm],
     users: np.ndarray | None,
 ) -> Corrected:
-    """Each reward counts 1/G(its delay).
+    """Weight each reward by 1/G, the inverse of the share of rows as old as its delay.
 
     G is counted among all the rows. For an arm that the target plays more in some periods than in
     others, each row is weighted by the target's probability of it.
@@ -64,7 +64,7 @@ def corrected(
 
 
 def _timed_arms(times: CensoredDelays, probabilities: np.ndarray, window: float) -> list[int]:
-    """The arms whose probability under the target clearly depends on the rows' ages."""
+    """Find the arms whose probability under the target clearly depends on the rows' ages."""
     if len(probabilities) == 1:
         return []
     edges = np.append(np.quantile(times.ages, np.arange(1, _BANDS) / _BANDS), window)

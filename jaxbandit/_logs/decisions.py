@@ -23,21 +23,12 @@ class Orders(NamedTuple):
         seen = self.delays <= window
         return Orders(*(column[seen] for column in self))
 
-    def take(self, rows: np.ndarray) -> "Orders":
-        """The orders of `log[rows]`, in which a row may be repeated."""
-        order = np.argsort(self.rows, kind="stable")
-        counts = np.bincount(self.rows, minlength=rows.max() + 1)
-        starts, counts = (np.cumsum(counts) - counts)[rows], counts[rows]
-        owners = np.repeat(np.arange(len(rows)), counts)
-        taken = order[(starts - np.cumsum(counts) + counts)[owners] + np.arange(len(owners))]
-        return Orders(owners, self.delays[taken], self.amounts[taken])
-
-    def with_empty_rows(self, count: int) -> "Orders":
-        """As a left join to the log's rows would list them."""
-        empty = np.flatnonzero(np.bincount(self.rows, minlength=count) == 0)
-        added = empty, np.full(len(empty), np.nan), np.zeros(len(empty))
-        columns = [np.append(*pair) for pair in zip(self, added, strict=True)]
-        return Orders(*(column[np.argsort(columns[0], kind="stable")] for column in columns))
+    def take(self, rows: np.ndarray, keep_empty: bool = False) -> "Orders":
+        """Return the orders of `log[rows]`. `keep_empty` makes it a left join."""
+        left = pd.DataFrame({"rows": rows, "place": np.arange(len(rows))})
+        joined = left.merge(pd.DataFrame(self._asdict()), "left", "rows")
+        joined = joined.fillna({"amounts": 0.0}) if keep_empty else joined.dropna()
+        return Orders(*(joined[name].to_numpy() for name in ("place", "delays", "amounts")))
 
 
 class Decisions(NamedTuple):
@@ -55,7 +46,7 @@ class Decisions(NamedTuple):
         return cls(table, numbers, first, counts[numbers] == 1)
 
     def once(self, values: np.ndarray, column: Any) -> np.ndarray:
-        """Each decision's value in a column, on which its rows must agree."""
+        """Return each decision's value in a column, on which its rows must agree."""
         if len(self.first) == len(self.numbers):
             return values
         if (differs := values != values[self.first][self.numbers]).any():
@@ -74,7 +65,7 @@ class Decisions(NamedTuple):
 def refuse_undeclared_join(
     table: Table, known: Sequence[np.ndarray | None], ages: np.ndarray | None, rewarded: np.ndarray
 ) -> None:
-    """Rows that agree on all that was `known`, and on their time or on what looks like an ID."""
+    """Refuse rewarded rows that repeat all that was `known`, and a time or an ID."""
     marks = {} if ages is None else {"time": ages}
     unpaid = np.flatnonzero(~rewarded)[:_SAMPLE]
     for at, column in table.cells.items() if len(unpaid) >= FEW_ROWS else ():
@@ -90,7 +81,7 @@ def refuse_undeclared_join(
 
 
 def _is_id(column: pd.Series, unpaid: np.ndarray, rewarded: np.ndarray) -> bool:
-    """Whether its values repeat in rows with rewards, and in no others."""
+    """Tell whether a column's values repeat in rows with rewards, and in no others."""
     try:
         return (
             column.iloc[unpaid].is_unique
@@ -102,7 +93,7 @@ def _is_id(column: pd.Series, unpaid: np.ndarray, rewarded: np.ndarray) -> bool:
 
 
 def _repeat_of_paid(keys: Sequence[np.ndarray | None], rewarded: np.ndarray) -> int | None:
-    """Rows may agree by chance, but then not only those with rewards."""
+    """Find a repeated row, if repeats fall on rewarded rows too often to be chance."""
     from scipy import stats
 
     rows = pd.DataFrame({n: values for n, values in enumerate(keys) if values is not None})

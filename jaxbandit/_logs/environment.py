@@ -97,7 +97,7 @@ def fit_environment(
     fit: Callable[[np.ndarray, np.ndarray], RewardModel],
     given: np.ndarray | None,
 ) -> Fitted:
-    """`fit(rewards, rows)` models some rewards in some rows. `given` are a user's own means."""
+    """Build the environment from the `given` means, or else from `fit(rewards, rows)`."""
     final, played = rewards[known], (np.flatnonzero(known), actions[known])
     if not np.ptp(final):
         raise ValueError(f"every known reward is {final[0]:g}, so there is nothing to model")
@@ -135,7 +135,7 @@ def fit_environment(
 
 
 def _is_gaussian(rewards: np.ndarray, residuals: np.ndarray, means: np.ndarray) -> bool:
-    """Whether Gaussian noise is like the log's, and would not give rewards of a sign it lacks."""
+    """Tell whether Gaussian noise fits the log, and would give no reward of a sign it lacks."""
     from scipy import stats
 
     if not rewards.all() or len(np.unique(rewards)) <= _FEW:
@@ -146,7 +146,7 @@ def _is_gaussian(rewards: np.ndarray, residuals: np.ndarray, means: np.ndarray) 
 
 
 def _chances_for(means: np.ndarray, amounts: np.ndarray, share: np.ndarray) -> np.ndarray:
-    """Chances of a reward with which the log's amounts can give a user's means."""
+    """Return the chances of a reward with which the log's amounts give a user's means."""
     low, high = amounts.min(), amounts.max()
     if means.min() < min(low, 0) or means.max() > max(high, 0):
         raise ValueError(
@@ -161,7 +161,7 @@ def _chances_for(means: np.ndarray, amounts: np.ndarray, share: np.ndarray) -> n
 def _explained(
     actions: np.ndarray, rewards: np.ndarray, residuals: np.ndarray, means: np.ndarray
 ) -> tuple[float, float]:
-    """The shares of the rewards' variance that the model and the arms' means explain."""
+    """Return R² of the model and of the arms' means, and warn if the model is no better."""
     # Each row is predicted by the other rows of its arm, and by one row at the overall mean.
     sums, counts = np.bincount(actions, rewards)[actions], np.bincount(actions)[actions]
     by_arm = (sums - rewards + rewards.mean()) / counts

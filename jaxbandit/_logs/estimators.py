@@ -22,17 +22,17 @@ _ROUNDING = 0.02  # of propensities, which may move the mean weight this much
 
 
 class Resolved(NamedTuple):
-    """A target, as numbers."""
+    """A target's probabilities, and its own reward model's predictions if it needs them."""
 
     probabilities: np.ndarray | None  # [rows or 1, arms]; None for the logging policy
     predictions: np.ndarray | None = None  # where it needs a reward model of its own
 
 
-class Doubt(NamedTuple):
-    """What a change with the date may have done to the correction for late rewards.
+class DriftAllowance(NamedTuple):
+    """How far to widen an interval, in case rewards or delays have changed with the date.
 
-    A test misses some changes that matter, so doubt grows with the evidence, from one standard
-    error to two. The constants were set by simulation.
+    A test misses some changes that matter, so the allowance grows with the evidence, from one
+    standard error to two. The constants were set by simulation.
     """
 
     below: float  # from 0 to 1: that young rows' rewards come sooner, and the value is too high
@@ -56,14 +56,14 @@ class Doubt(NamedTuple):
         return type(self)(*sides, self.most + other.most, self.missed - other.missed)
 
     def stretch(self, own: Range, settled: Range) -> Range:
-        """Towards the old rows' interval, which holds whatever the delays have done."""
+        """Stretch an interval towards the old rows', which holds whatever the delays have done."""
         down = self.below * np.clip(own.low - settled.low, 0, self.most)
         up = self.above * np.clip(settled.high - own.high, 0, self.most)
         return Range(own.low - max(down, -self.missed), own.high + max(up, self.missed))
 
 
 class Estimate(NamedTuple):
-    """Of a target's value, or of a difference between two."""
+    """The four estimates of a value or a difference, with what their intervals need."""
 
     values: dict[str, float]
     terms: dict[str, np.ndarray]  # for all but dm
@@ -74,12 +74,12 @@ class Estimate(NamedTuple):
     extra: Range  # how far from the mean one more row's term could lie
     weights_off: bool  # whether their mean is too far from 1 for ips to be trusted alone
     drift: Drift
-    doubt: Doubt
+    allowance: DriftAllowance
     settled: Callable[[], "Estimate | None"]  # the same, from the rows as old as the window
 
 
 class Estimators:
-    """What all targets share: the rewards, and the reward model."""
+    """Estimates targets' values on one log, sharing its rewards and its reward model."""
 
     def __init__(self, log: Log, window: float | None, predictions: np.ndarray | None) -> None:
         self._log, self._window = log, window
@@ -95,7 +95,7 @@ class Estimators:
         return self.predictions(np.zeros(len(self._log), bool))
 
     def predictions(self, trained: np.ndarray, skipped_folds: int = 0) -> np.ndarray:
-        """From a model that has not seen what trained a target, whose luck it would share."""
+        """Predict rewards without the rows that `trained` a target, so as not to share its luck."""
         if self._given is not None:
             return np.broadcast_to(self._given, (len(self._log), len(self._log.arms)))
         model = self._log._model(self._seen, self.final & ~trained)
@@ -164,12 +164,12 @@ class Estimators:
         middle = np.clip(values["snips"], *self._rewards)
         extra = Range(*(weight * (far - middle) for far in self._rewards))
         weights_off |= not self.bounds.low <= values["ips"] <= self.bounds.high
-        doubts = rewards.drift, Doubt.of(rewards), lambda: None
-        described = effective, independent, extra, weights_off, *doubts
+        drifts = rewards.drift, DriftAllowance.of(rewards), lambda: None
+        described = effective, independent, extra, weights_off, *drifts
         return Estimate(values, terms, weights, users, *described)
 
     def intervals(self, estimate: Estimate, level: float) -> dict[str, Range]:
-        """Before `bounds` are applied."""
+        """Return the confidence intervals, unclipped and with no allowance for drift."""
         # Rewards of 0 and 1 have no variance to estimate apart from their mean.
         exact = self._binary and estimate.users is None
         freedom = np.inf if exact else max(estimate.independent - 1, 1)
@@ -181,16 +181,19 @@ class Estimators:
             found["ips"] = _hull(*found["ips"], *found["snips"])
         # Only dr can tell how wrong the model is, so dm has no interval of its own.
         found["dm"] = _hull(*found["dr"], estimate.values["dm"])
-        if estimate.doubt.below or estimate.doubt.above:
-            settled = estimate.settled()
-            old = {} if settled is None or too_few(settled) else self.intervals(settled, level)
-            unknown = Range(-np.inf, np.inf)
-            found = {x: estimate.doubt.stretch(found[x], old.get(x, unknown)) for x in found}
         return found
+
+    def widened(self, estimate: Estimate, own: dict[str, Range], level: float) -> dict[str, Range]:
+        """Widen an estimate's `own` intervals by its allowance for drift."""
+        if not (estimate.allowance.below or estimate.allowance.above):
+            return own
+        settled, unknown = estimate.settled(), Range(-np.inf, np.inf)
+        old = {} if settled is None or why_no_interval(settled) else self.intervals(settled, level)
+        return {x: estimate.allowance.stretch(own[x], old.get(x, unknown)) for x in own}
 
 
 def difference(first: Estimate, second: Estimate) -> Estimate:
-    """Of two estimates on the same rows."""
+    """Subtract one estimate from another on the same rows, row by row."""
     weights = first.weights - second.weights
     # One more row could raise the first or lower the second, by as much as they differ.
     up, down = (large(weights) or large(-weights)), (large(-weights) or large(weights))
@@ -212,13 +215,13 @@ def difference(first: Estimate, second: Estimate) -> Estimate:
         independent=min(first.independent, second.independent),
         extra=extra,
         weights_off=first.weights_off or second.weights_off,
-        doubt=first.doubt.less(second.doubt),
+        allowance=first.allowance.less(second.allowance),
         settled=settled,
     )
 
 
-def too_few(estimate: Estimate) -> str | None:
-    """Why the estimate gets no interval, if it does not."""
+def why_no_interval(estimate: Estimate) -> str | None:
+    """Say why an estimate has too few effective rows or users for an interval, if so."""
     rows = len(estimate.weights)
     if estimate.effective < min(_FEW, rows / 4):
         return f"poor overlap with the log, {estimate.effective:.1f} effective rows of {rows:,}"
@@ -228,7 +231,7 @@ def too_few(estimate: Estimate) -> str | None:
 
 
 def _check_weights(weights: np.ndarray, users: np.ndarray | None) -> bool:
-    """Whatever the rewards are, the weights have mean 1 if the log covers the target."""
+    """Refuse importance weights whose mean is clearly not 1. Return whether it is suspect."""
     if not weights.any():
         raise NoEstimateError("it has no overlap with the log, which never played what it plays")
     count, off = len(weights), abs(weights.mean() - 1)
@@ -241,12 +244,14 @@ def _check_weights(weights: np.ndarray, users: np.ndarray | None) -> bool:
         raise NoEstimateError(
             f"it has poor overlap with the log, or the propensities are wrong: its weights average "
             f"{weights.mean():.3g} and not 1. It may play arms where the logging policy never would"
+            + ". If each user kept one arm, name their column in user="
+            * (users is None)
         )
     return bool(off > 2.5 * error or off > 0.2)
 
 
 def _far_rewards(rewards: np.ndarray) -> Range:
-    """A low and a high reward, such as one more row might have."""
+    """Return a low and a high reward, such as one more row might have."""
     mean = rewards.mean()
     if not np.ptp(rewards):
         return Range(min(mean, 0), max(mean, 0))
@@ -254,12 +259,12 @@ def _far_rewards(rewards: np.ndarray) -> Range:
 
 
 def _effective(weights: np.ndarray) -> float:
-    """How many equal weights would give as precise a mean."""
+    """Return Kish's effective sample size."""
     return float(weights.sum() ** 2 / (weights @ weights))
 
 
 def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
-    """Terms for mean(above)/mean(below), by the delta method."""
+    """Linearise mean(above)/mean(below) into a term for each row, by the delta method."""
     ratio = above.mean() / below.mean()
     return ratio + (above - ratio * below) / below.mean()
 

@@ -21,7 +21,7 @@ class Range(NamedTuple):
 def interval(
     terms: np.ndarray, extra: Range, users: np.ndarray | None, level: float, freedom: float
 ) -> Range:
-    """`extra` is how far one more row's term could lie from the mean, on each side."""
+    """Return the interval of the terms' mean. One more term could lie `extra` from it."""
     from scipy import stats
 
     mean = terms.mean()
@@ -36,14 +36,14 @@ def interval(
 
 
 def large(values: np.ndarray) -> float:
-    """A large one of the positive values: their mean weighted by their squares. 0 if none is."""
+    """Return the mean of the positive values weighted by their squares, or 0 if there are none."""
     positive = np.maximum(values, 0)
     squares = positive * positive
     return float(squares @ positive / squares.sum()) if squares.any() else 0.0
 
 
 def extreme(values: np.ndarray) -> float:
-    """A `large` one, or further out if the tail is so heavy that its largest are likely unseen."""
+    """Return a `large` value, raised by Hill's tail index if the largest are likely unseen."""
     positive = np.sort(values[values > 0])[::-1]
     top = positive[: max(int(np.sqrt(len(positive))), 3) + 1]
     if len(top) < 4:

@@ -21,35 +21,31 @@ def of_delays(
     unit: float,
     by_arm: bool,
 ) -> Empirical | ByArm:
-    """G is counted among each arm's own rows, which are young if it came into favour lately."""
+    """Estimate the delays' law, with G counted among each arm's own rows, which may be young."""
     times.require_support(window, "the log's rows")
     rows, delays, _ = orders.within(window)
-    weights, laws = weights_for_law(times, actions, rows, delays, window), []
-    for number, arm in enumerate(arms):
-        own, played = actions[rows] == number, np.flatnonzero(actions == number)
-        of_arm, name = times.take(played), f"the rows of arm {arm!r}"
-        if by_arm:
-            laws.append(law_of(delays[own], weights[own] / len(played), name))
-        if by_arm or (len(played) > _SMALL_ARM * len(actions) and _is_new(of_arm, times, window)):
-            of_arm.require_support(window, name)
-    laws = laws or [law_of(delays, weights / len(actions), "the log's rows")]
-    fitted = [Empirical(values, weights=shares, time_per_round=unit) for values, shares in laws]
-    return ByArm(fitted) if by_arm else fitted[0]
+    weights = weights_for_law(times, actions, rows, delays, window)
+
+    def law(chosen: np.ndarray, name: str) -> Empirical:
+        own = chosen[rows]
+        values, shares = law_of(delays[own], weights[own] / chosen.sum(), name)
+        times.take(chosen).require_support(window, name)
+        return Empirical(values, weights=shares, time_per_round=unit)
+
+    if by_arm:
+        return ByArm([law(actions == n, f"the rows of arm {arm!r}") for n, arm in enumerate(arms)])
+    refuse_new_arms(times, actions, arms, window, _SMALL_ARM)
+    return law(np.ones(len(actions), bool), "the log's rows")
 
 
-def require_support_of_arms(
-    times: CensoredDelays, actions: np.ndarray, arms: list[Arm], window: float
+def refuse_new_arms(
+    times: CensoredDelays, actions: np.ndarray, arms: list[Arm], window: float, share: float = 0
 ) -> None:
-    """Refuse an arm that was added too lately for any model of its reward within the window."""
-    for number in np.unique(actions):
-        of_arm = times.take(np.flatnonzero(actions == number))
-        if _is_new(of_arm, times, window):
-            of_arm.require_support(window, f"the rows of arm {arms[number]!r}")
-
-
-def _is_new(of_arm: CensoredDelays, times: CensoredDelays, window: float) -> bool:
-    """Whether an arm has fewer rows as old as the window than chance would give it."""
+    """Refuse an arm, with more than a `share` of the rows, that came too lately for the window."""
     from scipy import stats
 
-    old = np.count_nonzero(of_arm.ages >= window)
-    return stats.binom.cdf(old, len(of_arm.ages), times.share_as_old_as(window)) < _CHANCE
+    for number in np.flatnonzero(np.bincount(actions) > share * len(actions)):
+        of_arm = times.take(actions == number)
+        old = np.count_nonzero(of_arm.ages >= window)
+        if stats.binom.cdf(old, len(of_arm.ages), times.share_as_old_as(window)) < _CHANCE:
+            of_arm.require_support(window, f"the rows of arm {arms[number]!r}")

@@ -197,19 +197,20 @@ class Log:
         decimal: str = ".",
         skip_rows: int = 0,
         encoding: str = "utf-8",
+        sheet: str | None = None,
         **columns: Any,
     ) -> Self:
-        """From a CSV, JSON Lines or Parquet file.
+        """From a CSV, JSON Lines, Excel, Parquet, Stata or SAS file.
 
         Args:
             path: the file. One that ends in .gz, .bz2, .xz or .zip is unpacked.
-            header, sep, decimal, skip_rows, encoding: as in `envs.Classification.from_csv`.
+            header, sep, decimal, skip_rows, encoding, sheet: as in `envs.Classification.from_csv`.
             **columns: `action`, `propensity` and the other arguments of `from_frame`.
 
         Returns:
             The log.
         """
-        table = read_table(path, header, sep, decimal, skip_rows, encoding)
+        table = read_table(path, header, sep, decimal, skip_rows, encoding, sheet)
         return cls.from_frame(table, **columns)
 
     @classmethod
@@ -258,7 +259,7 @@ class Log:
         """
         rows, rewards = np.arange(len(self)), self.rewards
         if self._orders is not None:
-            rows, delays, rewards = self._orders.with_empty_rows(len(self))
+            rows, delays, rewards = self._orders.take(rows, keep_empty=True)
         columns = {
             "action": pd.Index(self.arms)[self.actions[rows]],
             "propensity": self.propensities[rows],
@@ -348,7 +349,7 @@ class Log:
         if self._times is not None and length is not None:
             self._times.require_support(length, "the log's rows")
             if reward_model is None:
-                laws.require_support_of_arms(self._times, self.actions, self.arms, length)
+                laws.refuse_new_arms(self._times, self.actions, self.arms, length)
         means = None
         if reward_model is not None:
             means = per_row_and_arm(self._layout, reward_model, "reward_model")
@@ -421,7 +422,7 @@ class Log:
         return self._times, self._orders
 
     def _window(self, window: Length | None) -> float | None:
-        """In the unit of the ages. None for a log whose rewards are all in."""
+        """Convert a window to the unit of the ages. A log whose rewards are all in has None."""
         if window is None and self._orders is not None:
             raise ValueError(
                 "this log has reward times, so say how long to wait for a reward, as in "
@@ -430,7 +431,7 @@ class Log:
         return None if window is None else self._delayed()[0].length("window", window)
 
     def _outcomes(self, window: float | None) -> tuple[np.ndarray, np.ndarray]:
-        """The rewards seen within the window, and the rows old enough for that to be final."""
+        """Return the rewards within the window, and a mask of the rows where those are final."""
         if window is None:
             return self.rewards, np.ones(len(self), bool)
         times, orders = self._delayed()
@@ -438,7 +439,7 @@ class Log:
         return np.bincount(rows, amounts, len(self)).astype(float), times.ages >= window
 
     def _in_order(self) -> Self:
-        """Oldest first. Rows with one time are shuffled, since a table is often sorted by arm."""
+        """Sort the rows, oldest first. Ties are shuffled, since a table is often sorted by arm."""
         if self._times is None:
             return self
         return self[np.lexsort([self._ranks, -self._times.ages])]
@@ -462,7 +463,7 @@ class Log:
         return np.unique(first, return_inverse=True)[1] % FOLDS
 
     def _settled(self, window: float | None) -> Self:
-        """The rows whose reward within the window is known, with that reward."""
+        """Keep the rows whose reward within the window is final, with that reward."""
         rewards, known = self._outcomes(window)
         if not known.any():
             raise ValueError("no row is as old as the window, so no reward is final; shorten it")

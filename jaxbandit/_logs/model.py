@@ -26,7 +26,7 @@ class Design(NamedTuple):
         return type(self)(self.covariates[rows], self.features[rows])
 
     def of_arm(self, arm: int, rows: np.ndarray) -> np.ndarray:
-        """The shared regressors. Their first `width` columns are also the arm's own."""
+        """Return an arm's shared regressors. Their first `width` columns are also its own."""
         return np.hstack([self.covariates[rows], self.features[rows, arm]])
 
 
@@ -35,11 +35,11 @@ class Coefficients(NamedTuple):
     own: np.ndarray  # [arms, width]
 
     def of_arms(self) -> np.ndarray:
-        """[arms, width + dim]: what multiplies the shared regressors, for each arm."""
+        """Return `[arms, width + dim]`: each arm's total coefficients of the shared regressors."""
         return self.shared + np.pad(self.own, [(0, 0), (0, len(self.shared) - self.own.shape[1])])
 
     def predictors(self, design: Design) -> np.ndarray:
-        """[rows, arms]."""
+        """Return the `[rows, arms]` linear predictors."""
         width = self.own.shape[1]
         predictors = design.covariates @ (self.shared[:width] + self.own).T
         predictors += design.features @ self.shared[width:]
@@ -47,7 +47,7 @@ class Coefficients(NamedTuple):
 
 
 class RewardModel:
-    """Logistic if every reward is 0 or 1, and otherwise linear. It learns from the `known` rows."""
+    """A GLM of the `known` rows' rewards: logistic if all are 0 or 1, and otherwise linear."""
 
     def __init__(
         self,
@@ -71,11 +71,11 @@ class RewardModel:
         self._coefficients = self._fit(known, start)
 
     def predictions(self) -> np.ndarray:
-        """[rows, arms], from all that is known."""
+        """Return `[rows, arms]` mean rewards, from a fit to all the known rows."""
         return self._mean(self._coefficients.predictors(self.design))
 
     def held_out_predictions(self, skipped: int = 0) -> np.ndarray:
-        """[rows, arms], each from a fit without the row's fold, or the `skipped` folds after it."""
+        """Return `[rows, arms]` means, each fitted without its fold and `skipped` more after it."""
         predictions = np.empty(self.design.features.shape[:2])
         for fold in range(FOLDS):
             inside = self._folds == fold
@@ -120,11 +120,11 @@ class RewardModel:
         return fitted
 
     def _gathered(self, gradients: np.ndarray) -> Coefficients:
-        """From each arm's gradient in the shared regressors, the gradient in the coefficients."""
+        """Turn each arm's gradient in the shared regressors into that in the coefficients."""
         return Coefficients(gradients.sum(axis=0), gradients[:, : self.design.covariates.shape[1]])
 
     def _solve(self, hessians: np.ndarray, gradient: Coefficients) -> Coefficients:
-        """Arms meet only in the shared coefficients, so their own are eliminated one by one."""
+        """Solve for Newton's step, eliminating each arm's own block by a Schur complement."""
         width = gradient.own.shape[1]
         own, coupling = hessians[:, :width, :width] + np.eye(width), hessians[:, :width]
         solved = np.linalg.solve(own, np.concatenate([coupling, gradient.own[..., None]], axis=2))

@@ -24,7 +24,7 @@ _NO_PROPENSITIES = (
 def actions(
     table: Table, name: Column, categorical: Sequence[Column]
 ) -> tuple[np.ndarray, list[Arm]]:
-    """Each row's arm number, and the arms. A frame's text stays text, so that it sorts as text."""
+    """Return each row's arm number, and the sorted arms. A frame's text stays text."""
     at = table.find(name)
     column, declared = table.cells[at], at in encoding.positions(table, categorical)
     if (absent := table.text(at) == "" if declared else table.missing(at)).any():
@@ -49,7 +49,7 @@ def actions(
 
 
 def arm_numbers(arms: list[Arm], labels: Iterable[object]) -> list[int]:
-    """Each label's arm, or -1. The arm 3 may be written as 3, 3.0 or "3"."""
+    """Return each label's arm number, or -1. The arm 3 may be written as 3, 3.0 or "3"."""
     numbers: dict[object, int] = {str(arm): number for number, arm in enumerate(arms)}
     numbers |= {arm: number for number, arm in enumerate(arms)}
     texts = [str(label).strip() for label in labels]
@@ -75,7 +75,7 @@ def propensities(table: Table, column: Column | float | None) -> np.ndarray:
 def rewards(
     table: Table, column: Column, came: np.ndarray | None, may_be_empty: np.ndarray | None
 ) -> np.ndarray:
-    """0 where nothing has come. `came` marks the rows with a reward time, if the log has those."""
+    """Read the rewards, with 0 where none has come. `came` marks the rows with a reward time."""
     at, values = table.find(column), amounts(table, column)
     absent = table.missing(at).to_numpy()
     if (unread := ~np.isfinite(values) & ~absent).any():
@@ -94,14 +94,14 @@ def rewards(
 
 
 def amounts(table: Table, column: Column) -> np.ndarray:
-    """Numbers, with true as 1 and false as 0; NaN for anything else."""
+    """Parse numbers, with true as 1, false as 0, and NaN for anything else."""
     at = table.find(column)
     words = [table.among(at, ("true", "yes")), table.among(at, ("false", "no"))]
     return np.select(words, [1.0, 0.0], table.numbers(at))
 
 
 def identifiers(table: Table, column: Column, kind: str) -> np.ndarray:
-    """A number for each row's ID, in order of first appearance."""
+    """Number each row's ID, in order of first appearance."""
     at = table.find(column)
     if (absent := table.missing(at)).any():
         raise table.error(at, absent, f"is a missing {kind}; give the row an ID, if only its own")
@@ -114,7 +114,7 @@ def identifiers(table: Table, column: Column, kind: str) -> np.ndarray:
 def covariate_columns(
     table: Table, names: Sequence[Column], outcomes: Sequence[Column | None]
 ) -> list[int]:
-    """In the order given. `outcomes` were not known when the action was chosen."""
+    """Find the covariates' columns, refusing `outcomes`, which came after the action."""
     listed = [names] if isinstance(names, str | int) else names
     used = list(dict.fromkeys(map(table.find, listed)))
     for outcome in outcomes:
@@ -141,7 +141,7 @@ def covariates(
 
 
 def standardised(values: np.ndarray) -> np.ndarray:
-    """Along the last axis, over all the others. A constant becomes 0."""
+    """Standardise each entry of the last axis, over all other axes. A constant becomes 0."""
     axes = tuple(range(values.ndim - 1))
     spread = np.where(np.ptp(values, axes) > 0, values.std(axes), np.inf)
     return (values - values.mean(axes)) / spread

@@ -200,7 +200,7 @@ class Rows(Environment):
         return state._replace(read=read, row=row)
 
     def _resample(self, key: Array, step: Array) -> tuple[Array, Array]:
-        """A random row from this step's stretch of the log, and whether its user is included.
+        """Draw a row from this step's stretch of the log, and whether its user is included.
 
         Keeping a random half of the users adds as much variance as resampling them would.
         """
@@ -250,7 +250,7 @@ def _rows(log: Log, window: Length | None) -> Rows:
 
 
 def _refuse_sorted(log: Log) -> None:
-    """A column that was sorted changes only as often as it has values."""
+    """Refuse a log sorted by action or reward: that column changes only once for each value."""
     for name, values in (("action", log.actions), ("reward", log.rewards)):
         counts = np.unique(values, return_counts=True)[1]
         repeated = np.sort(counts)[:-1].sum() - len(counts)
@@ -262,7 +262,7 @@ def _refuse_sorted(log: Log) -> None:
 
 
 def _in_rows(logged: CensoredDelays, delays: np.ndarray) -> np.ndarray:
-    """How many later rows were decided without each reward. Past the last, at their mean pace."""
+    """Convert delays to counts of later rows. Past the last row, rows come at their mean pace."""
     times = -logged.ages
     due = times + delays
     beyond = np.maximum(due - times[-1], 0) // (logged.time_per_row or np.inf)

@@ -6,9 +6,10 @@ import numpy as np
 
 from .._censoring.drift import CLEAR
 from .correction import NoEstimateError
-from .estimators import ESTIMATORS, Estimate, Estimators, Resolved, difference, too_few
+from .estimators import ESTIMATORS, Estimate, Estimators, Resolved, difference, why_no_interval
 from .intervals import Range
 
+_NOTICEABLE = 1.02  # times the width
 _VALUE = "value", "ci_low", "ci_high"
 _DIFFERENCE = "difference", "difference_low", "difference_high"
 
@@ -43,7 +44,7 @@ class Report:
             left_out = [*judged.left_out, f"younger than the window, whose delays are {pace}"]
             return self.value(Judged(judged.target, judged.rows & self._estimators.final, left_out))
         self._effective = estimate.effective
-        if reason := too_few(estimate):
+        if reason := why_no_interval(estimate):
             self.problems.append(f"has no interval: {reason}")
         self._values = self._numbers(estimate, self._estimators.bounds, not reason)
         missed, level, _ = estimate.drift
@@ -73,8 +74,8 @@ class Report:
             return
         if not all(np.array_equal(rows, one.rows) for one in both):
             self._notes.append(f"compared with the baseline on the {rows.sum():,} rows they share")
-        reason = too_few(pair[0]) or too_few(pair[1])
-        if reason and not too_few(judged.estimate):
+        reason = why_no_interval(pair[0]) or why_no_interval(pair[1])
+        if reason and not why_no_interval(judged.estimate):
             self.problems.append(f"has no interval for its difference: {reason}")
         bounds = self._estimators.bounds
         widest = bounds.high - bounds.low
@@ -91,12 +92,20 @@ class Report:
             | dict(zip(_VALUE, self._values[at], strict=True))
             | {"effective_rows": self._effective}
             | (dict(zip(_DIFFERENCE, self._differences[at], strict=True)) if differences else {})
-            | {"note": "; ".join(self._notes + self.problems)}
+            | {"note": "; ".join(dict.fromkeys(self._notes + self.problems))}
             for at, estimator in enumerate(ESTIMATORS)
         ]
 
     def _numbers(self, estimate: Estimate, bounds: Range, intervals: bool) -> np.ndarray:
-        """`[estimators, 3]`: each value and its limits, kept within what rewards allow."""
-        found = self._estimators.intervals(estimate, self._level) if intervals else {}
-        rows = [(estimate.values[x], *found.get(x, (np.nan, np.nan))) for x in ESTIMATORS]
-        return np.clip(rows, *bounds)
+        """Return `[estimators, 3]` values and limits within `bounds`, and note any widening."""
+        values = np.clip([estimate.values[x] for x in ESTIMATORS], *bounds)
+        if not intervals:
+            return np.column_stack([values, np.full((len(values), 2), np.nan)])
+        own = self._estimators.intervals(estimate, self._level)
+        both = own, self._estimators.widened(estimate, own, self._level)
+        plain, wide = (np.clip([one[x] for x in ESTIMATORS], *bounds) for one in both)
+        if (np.diff(wide) > _NOTICEABLE * np.diff(plain)).any():
+            self._notes.append("intervals widened, in case rewards or delays change with the date")
+        if estimate.weights_off:
+            self._notes.append("the interval of ips widened, since the weights do not average 1")
+        return np.column_stack([values, wide])

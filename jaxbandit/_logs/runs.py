@@ -74,7 +74,7 @@ def record(
 
 
 def _seen(snapshot: Snapshot) -> Array:
-    """The reward and then the context, side by side."""
+    """Pack the reward and the context into one vector."""
     leaves = jax.tree.leaves((snapshot.reward, snapshot.context))
     return jnp.concatenate([leaf.ravel().astype(float) for leaf in leaves])
 

@@ -12,7 +12,7 @@ _TOLERANCE = 1e-3  # probabilities may have been rounded for a file
 
 
 class Layout(NamedTuple):
-    """The rows and columns that such a table must have."""
+    """The rows and columns that a table of probabilities or predictions must have."""
 
     arms: list[Arm]
     labels: pd.Index  # the frame's index, at each decision's first row
@@ -22,7 +22,7 @@ class Layout(NamedTuple):
 def per_row_and_arm(
     layout: Layout, values: ArrayLike, name: str, partial: bool = False
 ) -> np.ndarray:
-    """`[rows, arms]`; or `[1, arms]`, from `[arms]`.
+    """Check a user's table, and return it as `[rows, arms]`, or `[1, arms]` if it is one row.
 
     Where pandas has labels, they are used. If `partial`, an arm that they leave out gets 0.
     """
@@ -52,7 +52,7 @@ def per_row_and_arm(
 
 
 def _check_index(labels: pd.Index, index: pd.Index, name: str) -> None:
-    """0, 1, 2... means by position, unless the log has those same labels in another order."""
+    """Require the log's own index, or 0, 1, 2... if the log lacks those in another order."""
     positions = pd.RangeIndex(len(labels))
     shuffled = labels.dtype.kind in "iu" and np.array_equal(np.sort(labels), positions)
     if not (index.equals(labels) or (index.equals(positions) and not shuffled)):

@@ -30,14 +30,14 @@ def _number(value: Any) -> str:
 
 
 def label(value: Any) -> Cell:
-    """On one line. A column with several levels has a tuple for a name."""
+    """Put a label on one line, joining the levels of a column's name."""
     if isinstance(value, tuple):
         return " / ".join(filter(None, (str(label(part)) for part in value)))
     return value if isinstance(value, TableEntry) else " ".join(str(value).split())
 
 
 def escape(text: str, as_text: Callable[[str], str], math: bool) -> str:
-    """With `math`, what stands between two dollar signs is left as it is."""
+    """Escape a text by `as_text`. With `math`, what stands between dollar signs is left alone."""
     pieces = _MATH.split(text) if math else [text]
     return "".join(piece if n % 2 else as_text(piece) for n, piece in enumerate(pieces))
 

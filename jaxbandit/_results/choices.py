@@ -41,7 +41,7 @@ class Tuning(NamedTuple):
 
 
 def coordinate(tunings: Sequence[np.ndarray]) -> dict[str, Any]:
-    """From each policy's `[envs, delays, horizons]` of `Tuning`; nothing for an untuned study."""
+    """Encode each policy's `[envs, delays, horizons]` of `Tuning` as a coordinate, if any."""
     if not tunings:
         return {}
     return {COORDINATE: (CELL_DIMS, np.frompyfunc(Tuning.as_text, 1, 1)(np.stack(tunings)))}

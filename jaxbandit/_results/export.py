@@ -29,7 +29,7 @@ def to_text(table: pd.DataFrame) -> str:
 
 
 def to_markdown(table: pd.DataFrame, math: bool = False) -> str:
-    """Any table of a `Result` as Markdown, with labels escaped."""
+    """Write a table as Markdown, with its labels escaped."""
 
     def as_text(text: str) -> str:
         return re.sub(r"([\\`*_\[\]<>$&~#])", r"\\\1", text)
@@ -46,7 +46,7 @@ def to_markdown(table: pd.DataFrame, math: bool = False) -> str:
 
 
 def write_csv(tables: Any, path: Path) -> None:
-    """Labels are quoted. One that a spreadsheet would run as a formula gains an apostrophe."""
+    """Write tables as one CSV file. A label that a spreadsheet would run gains an apostrophe."""
     with files.replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         for number, table in enumerate(tables):
             guarded = {
@@ -60,7 +60,7 @@ def write_csv(tables: Any, path: Path) -> None:
 
 
 def tidy_tables(data: xr.Dataset) -> Any:
-    """A row per seed and checkpoint, a cell at a time so that memory stays small."""
+    """Yield each cell's table, with a row for each seed and checkpoint."""
     data = data.drop_vars({"settings", "identity", "backend", "tuning"} & set(data.coords))
     for name in [name for name in data.data_vars if index_dim(name) in data.sizes]:
         dim = index_dim(name)

@@ -30,7 +30,7 @@ class DamagedFileError(ValueError):
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A scratch file that takes the place of `path` once it is complete."""
+    """Yield a scratch file, which takes the place of `path` once it is complete."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
@@ -41,7 +41,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def _replace(scratch: Path, path: Path) -> None:
-    """On Windows this waits for readers, such as another process that loads a running study."""
+    """Rename a file over another, waiting on Windows until no reader has that open."""
     for _ in range(_TRIES):
         try:
             scratch.replace(path)
@@ -94,7 +94,7 @@ def _fails_checksum(file: BinaryIO) -> bool:
 
 
 def _from_version_1(data: xr.Dataset) -> xr.Dataset:
-    """It had a single back end, and a record could have the name that the coordinate now has."""
+    """Add the "backend" coordinate that version 1 lacked, unless a record has that name."""
     if "backend" not in data.variables and '"backend"' not in data.attrs.get("variables", ""):
         cells = {dim: data.sizes[dim] for dim in CELL_DIMS if dim in data.sizes}
         data = data.assign_coords(backend=(list(cells), np.full([*cells.values()], "jax", object)))

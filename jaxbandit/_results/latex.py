@@ -51,7 +51,7 @@ def _cell(cell: Cell, math: bool) -> str:
 
 
 def _spanning(columns: pd.MultiIndex, margin: int, math: bool) -> Iterator[str]:
-    """A row for each level but the last, whose names stand over the columns that share them."""
+    """Yield a header row for each level but the last, with names spanning their columns."""
     for depth in range(1, columns.nlevels):
         row, rules, last = [""] * margin, [], margin
         for names, group in itertools.groupby(names[:depth] for names in columns):
@@ -64,7 +64,7 @@ def _spanning(columns: pd.MultiIndex, margin: int, math: bool) -> Iterator[str]:
 
 
 def to_latex(table: pd.DataFrame | pd.Series, math: bool = False) -> str:
-    """A `tabular` for booktabs."""
+    """Write a table as a `tabular` for booktabs."""
     (header, *body), right, columns = cells(table)
     above: list[str] = []
     if isinstance(columns, pd.MultiIndex):

@@ -12,14 +12,14 @@ _HALVINGS = 50
 
 
 def is_binary(values: xr.DataArray) -> xr.DataArray:
-    """For each entry but along the seeds."""
+    """Mark the entries whose value is 0 or 1 in every seed."""
     zeros, ones = (values == 0).sum("seed"), (values == 1).sum("seed")
     binary = (zeros + ones == values.count("seed")) & (zeros + ones > 0)
     return binary & (zeros > 0) & (ones > 0) if values.name in _AMOUNTS else binary
 
 
 def clopper_pearson(ones: np.ndarray, count: np.ndarray, level: float) -> list[np.ndarray]:
-    """The exact interval, which covers at least `level` whatever the proportion is."""
+    """Return the exact binomial interval, which covers at least `level` for any proportion."""
     from scipy import stats
 
     low = stats.beta.ppf((1 - level) / 2, ones, count - ones + 1)
@@ -28,7 +28,7 @@ def clopper_pearson(ones: np.ndarray, count: np.ndarray, level: float) -> list[n
 
 
 def tango(more: np.ndarray, fewer: np.ndarray, count: np.ndarray, level: float) -> list[np.ndarray]:
-    """Tango's score interval for a paired difference, and the p-value of McNemar's test.
+    """Return Tango's score interval for a paired difference, and McNemar's p-value.
 
     Of `count` seeds, the difference is 1 in `more` and -1 in `fewer`. The interval leaves out zero
     just where the test rejects.

@@ -18,7 +18,7 @@ Window = tuple[float | None, float | None]
 
 
 def variable(data: xr.Dataset, metric: str, vectors: bool = False) -> xr.DataArray:
-    """A variable, or one entry of a vector, as in "plays[2]". `vectors` allows a whole one."""
+    """Look up a variable, or a vector's entry such as "plays[2]". `vectors` allows a whole one."""
     picked = re.fullmatch(r"(\w+)\[(\d+)\]", str(metric))
     name = picked[1] if picked else metric
     checks.one_of("metric", name, data.data_vars)
@@ -38,7 +38,7 @@ def variable(data: xr.Dataset, metric: str, vectors: bool = False) -> xr.DataArr
 
 
 def _with_resamples(values: xr.DataArray, resampled: xr.DataArray | None) -> xr.DataArray:
-    """A replay's seeds, then its runs on bootstrap resamples of the log, as negative seeds.
+    """Append a replay's runs on bootstrap resamples of the log, as negative seeds.
 
     They go through every difference and fit together, and `interval` takes them apart again.
     """
@@ -57,14 +57,14 @@ def holds_trials(data: xr.Dataset) -> bool:
 
 
 def trials(data: xr.Dataset) -> xr.Dataset:
-    """The policies that are trial designs."""
+    """Select the policies that are trial designs."""
     if not holds_trials(data):
         raise ValueError("this result holds no trials; simulate a trials.Design")
     return data.dropna("policy", how="all", subset=["last_look"])
 
 
 def values_at(data: xr.Dataset, metric: str, at: int | None, vectors: bool = False) -> xr.DataArray:
-    """One value per cell and seed: at round `at`, or else at each cell's horizon."""
+    """Return one value for each cell and seed: at round `at`, or else at the cell's horizon."""
     values = _values_at(data, variable(data, metric, vectors), at)
     warn_of_gaps(data, values)
     return values
@@ -85,7 +85,7 @@ def _values_at(data: xr.Dataset, values: xr.DataArray, at: int | None) -> xr.Dat
 
 
 def warn_of_gaps(data: xr.Dataset, values: xr.DataArray) -> None:
-    """A seed that has not run is missing at random. One whose record is NaN may not be."""
+    """Warn of finished seeds whose value is NaN, since they may not be missing at random."""
     values = without_resamples(values)
     finished = variable(data, "total_delay").notnull() if "total_delay" in data else True
     gaps = (values.isnull() & finished).sum("seed").where(values.notnull().any("seed"), 0)
@@ -100,7 +100,7 @@ def warn_of_gaps(data: xr.Dataset, values: xr.DataArray) -> None:
 
 
 def interval(values: xr.DataArray, level: float) -> xr.Dataset:
-    """The mean over seeds, with Student's confidence interval. A replay's adds the log's noise."""
+    """Return the mean over seeds and Student's interval. A replay's adds the log's noise."""
     from scipy import stats
 
     if not 0 < level < 1:
@@ -129,7 +129,7 @@ def interval(values: xr.DataArray, level: float) -> xr.Dataset:
 
 
 def estimate(values: xr.DataArray, level: float) -> xr.Dataset:
-    """A variable's `interval`; or, where it is a `proportion`, the exact one for that."""
+    """Return a variable's `interval`, or the exact one where it is a proportion."""
     table = interval(values, level)
     binary = _is_proportion(values)
     counts = values.sum("seed"), table["seeds"]
@@ -138,7 +138,7 @@ def estimate(values: xr.DataArray, level: float) -> xr.Dataset:
 
 
 def _is_proportion(values: xr.DataArray) -> xr.DataArray:
-    """A replay's interval must keep the log's noise, so it is never taken for one."""
+    """Mark the proportions. A replay has none, since its intervals must keep the log's noise."""
     return proportions.is_binary(values) & bool((values["seed"] >= 0).all())
 
 
@@ -162,7 +162,7 @@ def _replace(
 
 
 def higher_is_better(metric: str, maximize: bool | None) -> bool | None:
-    """None if the caller has not said, and the metric is not one whose sense is known."""
+    """Tell whether to maximise a metric, or return None if that is neither given nor known."""
     if maximize is None:
         regrets = dict.fromkeys(("regret", "comparator_regret", "simple_regret"), False)
         return (regrets | {"reward": True}).get(metric)
@@ -172,7 +172,7 @@ def higher_is_better(metric: str, maximize: bool | None) -> bool | None:
 
 
 def best_policy(mean: xr.DataArray, maximize: bool) -> Any:
-    """Its position, in each setting."""
+    """Return the position of the best policy in each setting."""
     return (-mean if maximize else mean).fillna(np.inf).argmin("policy")
 
 
@@ -201,7 +201,7 @@ def pair(values: xr.DataArray, first: Any, second: Any, dim: str) -> list[xr.Dat
 
 
 def paired(first: xr.DataArray, second: xr.DataArray, level: float) -> xr.Dataset:
-    """`first` minus `second`, seed by seed: by Student's t, or by score tests for proportions."""
+    """Compare two variables seed by seed: by Student's t, or by score tests for proportions."""
     from scipy import stats
 
     difference = first - second
@@ -221,7 +221,7 @@ def paired(first: xr.DataArray, second: xr.DataArray, level: float) -> xr.Datase
 
 
 def swept(data: xr.Dataset, name: str) -> xr.DataArray:
-    """A number that varies along one of the study's dimensions."""
+    """Look up a number that varies along one of the study's dimensions."""
     along = [(dim,) for dim in (*CELL_DIMS, "t")]
     numbers = [key for key, x in data.coords.items() if x.dtype.kind in "iuf" and x.dims in along]
     checks.one_of("swept number", name, numbers)
@@ -231,7 +231,7 @@ def swept(data: xr.Dataset, name: str) -> xr.DataArray:
 def growth(
     data: xr.Dataset, metric: str, over: str, at: int | None = None
 ) -> tuple[str, xr.DataArray, xr.DataArray]:
-    """The dimension along which `over` varies, its values, and the metric's for each seed."""
+    """Return the dimension along which `over` varies, its values, and the metric's by seed."""
     if over == "t":
         values = variable(data, metric)
         if "t" not in values.dims:
@@ -247,7 +247,7 @@ def growth(
 
 
 def within(x: xr.DataArray, window: Window | None) -> xr.DataArray:
-    """`x`, with NaN outside the window."""
+    """Replace the values outside a window with NaN."""
     if window is None:
         return x
     if not isinstance(window, tuple | list) or len(window) != 2:
@@ -259,7 +259,7 @@ def within(x: xr.DataArray, window: Window | None) -> xr.DataArray:
 
 
 def exponent(dim: str, x: xr.DataArray, values: xr.DataArray, level: float) -> xr.Dataset:
-    """The least-squares slope of ln(mean) on ln(x), over the points where x is positive.
+    """Fit the least-squares slope of ln(mean) on ln(x), over the points where x is positive.
 
     The points share their seeds, so their errors are correlated. The delta method turns the slope
     into a mean of one term per seed, whose interval allows for that.

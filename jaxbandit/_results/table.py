@@ -47,7 +47,7 @@ def paper_table(
     correction: str | None,
     digits: int | None,
 ) -> pd.DataFrame:
-    """`values` has one number for each cell and seed. With no `maximize`, nothing is bold."""
+    """Tabulate one number for each cell and seed. With no `maximize`, nothing is bold."""
     checks.one_of("correction", correction, CORRECTIONS)
     if digits is not None and digits not in range(_MOST_DIGITS + 1):
         raise ValueError(f"digits must be a whole number from 0 to {_MOST_DIGITS}, not {digits!r}")
@@ -82,7 +82,7 @@ def _corrected(p: np.ndarray, correction: str | None) -> np.ndarray:
 
 
 def _digits(mean: float, margin: float) -> int:
-    """Enough decimals to show the margin, but at most four figures of the mean."""
+    """Count the decimals that show the margin, up to four figures of the mean."""
     if not math.isfinite(mean) or (mean.is_integer() and not margin > 0):
         return 0
 
@@ -94,7 +94,7 @@ def _digits(mean: float, margin: float) -> int:
 
 
 def _settings(values: xr.DataArray) -> pd.Index:
-    """The dimensions that vary, or else the metric's name."""
+    """Name the columns after the dimensions that vary, or else after the metric."""
     varying = [dim for dim in CELL_DIMS[1:] if values.sizes[dim] > 1]
     if len(varying) > 1:
         return pd.MultiIndex.from_product([values[dim].values for dim in varying], names=varying)

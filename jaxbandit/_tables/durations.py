@@ -13,6 +13,9 @@ from .table import Table
 # pandas would also read "1,5 h" as 15 hours, and a bare number as nanoseconds.
 _CELL = re.compile(r"-?\d+ days?|(-?\d+ days?,? \+?)?\d+:\d\d:\d\d(\.\d+)?")
 _WITH_UNIT = re.compile(rf"(\d+(\.\d+)? ?[a-zA-Z]+ ?)+|{_CELL.pattern}")
+_OLD_SPELLING = re.compile(
+    r"(?<![a-zA-Z])([dwHS]|MIN|[MUN]S)(?![a-zA-Z])"
+)  # pandas deprecates these
 _SECOND = pd.Timedelta(seconds=1)
 
 
@@ -21,6 +24,8 @@ def is_duration(value: Any) -> bool:
 
 
 def in_seconds(duration: Any) -> float:
+    if isinstance(duration, str):
+        duration = _OLD_SPELLING.sub(lambda unit: unit[0].swapcase(), duration)
     with contextlib.suppress(ValueError):
         if not isinstance(duration, str) or _WITH_UNIT.fullmatch(duration):
             return pd.Timedelta(duration) / _SECOND
@@ -30,7 +35,7 @@ def in_seconds(duration: Any) -> float:
 
 
 def all_in_seconds(values: Any) -> np.ndarray | None:
-    """None unless `values` is a sequence of durations. NaT becomes NaN."""
+    """Convert a sequence of durations, with NaN for NaT. Return None for anything else."""
     if isinstance(values, list | tuple):
         if not any(isinstance(value, datetime.timedelta | np.timedelta64) for value in values):
             return None
@@ -42,6 +47,6 @@ def all_in_seconds(values: Any) -> np.ndarray | None:
 
 
 def column_in_seconds(table: Table, position: int) -> np.ndarray:
-    """NaN wherever a cell is not written like 00:01:30 or 2 days 00:01:30."""
+    """Parse durations, with NaN wherever a cell is not written like 00:01:30 or 2 days 00:01:30."""
     text = table.text(position)
     return np.asarray(pd.to_timedelta(text.where(text.str.fullmatch(_CELL))) / _SECOND, float)

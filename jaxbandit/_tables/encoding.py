@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+import warnings
 from collections.abc import Sequence
 from math import inf
 from typing import Any, NamedTuple, Self
@@ -13,6 +14,8 @@ from .._core import checks
 from .table import FEW_ROWS, MAX_ENTRIES, Column, Table, factorize
 from .totals import checked_frame
 
+Kinds = dict[int, bool]  # whether each column that the user listed holds numbers
+
 MAX_CATEGORIES = 1000
 # Also what people write for numbers and pandas does not read: 1,5 or $1 200 or 12%.
 _NUMBER_LIKE = re.compile(
@@ -22,6 +25,9 @@ _ID_NAME = re.compile(r"(?i:(^|[\W_])id$)|[a-z](Id|ID)$|^(index|level_0|rownames
 _NO_MEANING = re.compile(r"^\+|^-(?=0[.,]?0*$)|[.,]0*$")  # +1 and 1.0 are the label 1
 # Colour codes, NULs, marks of no width, and a final full stop, as in UCI Adult's ">50K.".
 _UNSEEN = re.compile(r"\x1b\[[\d;]*m|[\x00\xad\u200b\u200e\u200f\u2060\ufeff]|\b\.$")
+_NESTED = re.compile(  # a dict or a list, as JSON, Python or NumPy writes it
+    r"""(?is)\{\s*(["'].*)?\}|\[\s*(["'\[{].*|([-+]?[\d.]+(e[-+]?\d+)?|true|false)([\s,].*)?)?\]"""
+)
 _IGNORE, _UNLIST = "list the column in ignore=", "take the column out of covariates="
 
 
@@ -55,14 +61,14 @@ class Encoder(NamedTuple):
         return cls(name, None, float(values.mean()), float(values.std() if np.ptp(values) else inf))
 
     def encode(self, column: Covariate) -> np.ndarray:
-        """The column may be another table's. A category that was not fitted is all zeros."""
+        """Encode a column of this table or another. A category that was not fitted is all zeros."""
         if self.categories is None:
             return (column.values - self.mean) / self.spread
         known = pd.Index(self.categories, object).get_indexer(pd.Index(column.categories, object))
         return known[column.values][:, None] == np.arange(len(self.categories))
 
     def refuse_other_spellings(self, column: Covariate) -> None:
-        """Another table's categories that are the fitted ones in disguise would be all zeros."""
+        """Refuse a fitted category under another spelling, which would be encoded as zeros."""
         own, given = self.categories or (), column.categories or ()
         spellings = {_without_spelling(name): name for name in own}
         for name in sorted(set(given) - set(own)):
@@ -107,74 +113,49 @@ def from_table(
 ) -> Encoded:
     checks.one_of("value of missing", missing, ("refuse", "drop"))
     target = table.find(label)
-    ignored, categories, numbers = (
-        positions(table, columns) for columns in (ignore, categorical, numeric)
-    )
+    ignored, declared = positions(table, ignore), _declared_kinds(table, categorical, numeric)
     used = [at for at in table.cells.columns if at != target and at not in ignored]
     if not used:
         raise ValueError(f"{table.source} has no column beside the label; is sep= right?")
     for at in table.unnamed:
-        if at in used and at not in categories | numbers:
+        if at in used and at not in declared:
             raise ValueError(
                 f"{table.source}: column {at + 1} has no name, so it looks like a saved index, "
                 f"which can leak the label; list {table.name(at)!r} in ignore=, or else in "
                 "numeric= or categorical="
             )
     _refuse_stray_header(table)
-    is_number = _kinds(table, used, categories, numbers)
-    for at in (target, *(at for at in used if is_number[at])):
-        absent = table.missing(at)
-        if missing == "refuse" and absent.any():
-            kind = "label" if at == target else "number (NaN)"
-            raise table.error(at, absent, f"is a missing {kind}; fill it in, or set missing='drop'")
-        table = table.without_rows(absent)
-
-    labels, classes = _classes(table, target, target in categories)
-    columns = _columns(table, is_number, categories | numbers, _IGNORE)
+    if missing == "drop":
+        table = _drop_gaps(
+            table, [target, *(x for x in used if _holds_numbers(table, x, declared))]
+        )
+    if (absent := table.missing(target)).any():
+        raise table.error(target, absent, "is a missing label; fill it in, or set missing='drop'")
+    labels, classes = _classes(table, target, declared)
+    columns = covariates(table, used, categorical, numeric, _IGNORE, "set missing='drop'")
     standardised = encoded(list(map(Encoder.fit, columns)), columns)
     return Encoded(in_unit_ball(standardised), labels.astype(np.int32), classes)
 
 
 def covariates(
-    table: Table, used: list[int], categorical: Sequence[Column], numeric: Sequence[Column]
+    table: Table,
+    used: list[int],
+    categorical: Sequence[Column],
+    numeric: Sequence[Column],
+    omit: str = _UNLIST,
+    skip: str = _UNLIST,
 ) -> list[Covariate]:
-    """The columns that a user listed."""
-    categories, numbers = positions(table, categorical), positions(table, numeric)
-    is_number = _kinds(table, used, categories, numbers)
-    for at in filter(is_number.get, used):
-        if (absent := table.missing(at)).any():
-            raise table.error(at, absent, f"is a missing number; fill it in, or {_UNLIST}")
-    return _columns(table, is_number, categories | numbers, _UNLIST)
-
-
-def in_unit_ball(columns: np.ndarray) -> np.ndarray:
-    """With a constant appended, and each row scaled to unit length."""
-    rows = np.column_stack([columns, np.ones(len(columns))])
-    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
-    return rows
-
-
-def _kinds(
-    table: Table, used: list[int], categories: set[int], numbers: set[int]
-) -> dict[int, bool]:
-    """Whether each column holds numbers."""
-    return {
-        at: at in numbers or (at not in categories and _holds_numbers(table, at)) for at in used
-    }
-
-
-def _columns(
-    table: Table, is_number: dict[int, bool], declared: set[int], omit: str
-) -> list[Covariate]:
-    """`omit` tells the user how to leave a column out."""
-    columns = []
-    for at, number in is_number.items():
-        if number:
-            values, categories = _numbers(table, at, at in declared, omit), None
+    """Read columns as numbers or categories. `omit` and `skip` advise on a bad column and a gap."""
+    declared, columns = _declared_kinds(table, categorical, numeric), []
+    for at in used:
+        if not _holds_numbers(table, at, declared):
+            codes, names = categories_of(table, at, at in declared, omit)
+            columns.append(Covariate(table.name(at), codes, tuple(names)))
+        elif (absent := table.missing(at)).any():
+            raise table.error(at, absent, f"is a missing number (NaN); fill it in, or {skip}")
         else:
-            values, names = categories_of(table, at, at in declared, omit)
-            categories = tuple(names)
-        columns.append(Covariate(table.name(at), values, categories))
+            values = _numbers(table, at, at in declared, omit)
+            columns.append(Covariate(table.name(at), values, None))
     rows, width = len(table.cells), sum(len(one.categories or [0]) for one in columns)
     if rows * width > MAX_ENTRIES:
         raise ValueError(
@@ -184,8 +165,40 @@ def _columns(
     return columns
 
 
+def _drop_gaps(table: Table, needed: list[int]) -> Table:
+    """Drop the rows with a gap in the label, `needed[0]`, or a number. Report a large loss."""
+    gaps = pd.concat({at: table.missing(at) for at in needed}, axis=1)
+    kept, worst = table.without_rows(gaps.any(axis=1)), gaps.sum().nlargest(3)
+    lost = sorted(table.distinct(needed[0]) - kept.distinct(needed[0]))
+    message = (
+        f"{table.source}: missing='drop' keeps {len(kept.cells):,} of {len(gaps):,} rows"
+        f"{f', and none of the classes {lost[:8]}' * bool(lost)}; "
+        + ", ".join(f"column {table.name(at)!r} has {n:,} gaps" for at, n in worst.items() if n)
+        + f". Fill them in, or {_IGNORE}"
+    )
+    if lost and len(kept.distinct(needed[0])) < 2:
+        raise ValueError(message)
+    if lost or len(kept.cells) < 0.9 * len(gaps):
+        warnings.warn(message, stacklevel=4)
+    return kept
+
+
+def in_unit_ball(columns: np.ndarray) -> np.ndarray:
+    """Append a constant, and scale each row to unit length."""
+    rows = np.column_stack([columns, np.ones(len(columns))])
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    return rows
+
+
+def _declared_kinds(
+    table: Table, categorical: Sequence[Column], numeric: Sequence[Column]
+) -> Kinds:
+    categories = dict.fromkeys(positions(table, categorical), False)
+    return categories | dict.fromkeys(positions(table, numeric), True)
+
+
 def positions(table: Table, columns: Column | Sequence[Column]) -> set[int]:
-    """An index of several levels leaves several columns whose name is ""."""
+    """Find some columns. The name "" stands for every level of a saved index."""
     blank = [at for at in table.unnamed if table.name(at) == ""]
     return {
         at
@@ -195,20 +208,21 @@ def positions(table: Table, columns: Column | Sequence[Column]) -> set[int]:
 
 
 def _refuse_stray_header(table: Table) -> None:
-    """Among categories only, a header or title read as data would pass for one more row."""
-    if len(table.cells) >= FEW_ROWS and not any(
-        _holds_numbers(table, at) for at in table.cells.columns
-    ):
-        repeats = (table.cells.iloc[1:] == table.cells.iloc[0]).any()
-        if not repeats.any():
-            raise ValueError(
-                f"{table.source}: data row 1 shares no value with any other row, so it looks like "
-                "a header or a title; set header= or skip_rows="
-            )
+    """Refuse a header that was read as data, which among categories would pass for a row."""
+    cells = table.cells
+    if len(cells) < FEW_ROWS or any(_holds_numbers(table, at, {}) for at in cells.columns):
+        return
+    if not (cells.iloc[1:] == cells.iloc[0]).any(axis=None):
+        raise ValueError(
+            f"{table.source}: data row 1 shares no value with any other row, so it looks like a "
+            "header or a title; set header= or skip_rows="
+        )
 
 
-def _holds_numbers(table: Table, at: int) -> bool:
-    """By distinct values, so that a stray word cannot turn numbers into categories."""
+def _holds_numbers(table: Table, at: int, declared: Kinds) -> bool:
+    """Tell whether most distinct values are numbers, so that a stray word makes no categories."""
+    if at in declared:
+        return declared[at]
     dtype = table.cells[at].dtype
     if isinstance(dtype, pd.CategoricalDtype) or pd.api.types.is_numeric_dtype(dtype):
         return not isinstance(dtype, pd.CategoricalDtype)
@@ -220,71 +234,52 @@ def _holds_numbers(table: Table, at: int) -> bool:
 
 def _numbers(table: Table, at: int, declared: bool, omit: str) -> np.ndarray:
     values = table.finite_numbers(at, f"correct it, {omit}, or list it in categorical=")
-    distinct = (values == np.rint(values)).all() and len(pd.unique(values)) == len(
-        values
-    ) >= FEW_ROWS
-    if (
-        distinct
-        and not declared
-        and (np.ptp(values) == len(values) - 1 or _ID_NAME.search(str(table.name(at))))
-    ):
-        raise table.error(
-            at,
-            table.text(at) != "",
-            f"looks like an ID: every row has its own whole number; {omit}, or list it in numeric=",
-        )
+    like_id = np.ptp(values) == len(values) - 1 or _ID_NAME.search(str(table.name(at)))
+    whole = len(values) >= FEW_ROWS and (values == np.rint(values)).all()
+    if not declared and like_id and whole and len(pd.unique(values)) == len(values):
+        problem = "looks like an ID: every row has its own whole number"
+        raise table.error(at, table.text(at) != "", f"{problem}; {omit}, or list it in numeric=")
     return values
 
 
+def _refuse_many_values(table: Table, at: int, count: int, declared: bool, omit: str) -> None:
+    rows, limit = len(table.cells), f"the limit is {MAX_CATEGORIES:,}"
+    if count > MAX_CATEGORIES or (not declared and FEW_ROWS <= rows < 2 * count):
+        problem = f"looks like an ID or a measurement, with {count:,} values in {rows:,} rows"
+        remedy = limit if count > MAX_CATEGORIES else "or list it in categorical="
+        raise table.error(at, ~table.text(at).duplicated(), f"{problem}; {omit} ({remedy})")
+
+
 def categories_of(table: Table, at: int, declared: bool, omit: str) -> tuple[np.ndarray, list[str]]:
+    """Return each row's category and their sorted names. Only `declared` ones may look wrong."""
     text = table.text(at)
     codes, names = factorize(text, sort=True)
-    if len(names) > MAX_CATEGORIES or (
-        not declared and len(text) >= FEW_ROWS and len(names) > len(text) / 2
-    ):
-        remedy = (
-            f"the limit is {MAX_CATEGORIES:,}"
-            if len(names) > MAX_CATEGORIES
-            else "or list it in categorical="
-        )
-        raise table.error(
-            at,
-            ~text.duplicated(),
-            f"looks like an ID: the column has {len(names):,} different values in {len(text):,} "
-            f"rows; {omit} ({remedy})",
-        )
-    alike = list(map(_without_spelling, names))
-    first_spelling = text.groupby(pd.factorize(np.array(alike, object))[0][codes]).transform(
-        "first"
-    )
+    nested = np.fromiter(map(_NESTED.fullmatch, names), bool)
+    if not declared and 2 * nested.sum() > len(table.distinct(at)):
+        remedy = f"make a column of each part, as pandas.json_normalize does; {omit}"
+        raise table.error(at, nested[codes], f"is nested; {remedy}; or list it in categorical=")
+    _refuse_many_values(table, at, len(names), declared, omit)
+    alike = pd.factorize(np.array(list(map(_without_spelling, names)), object))[0]
+    first_spelling = text.groupby(alike[codes]).transform("first")
     if not declared and (respelt := text != first_spelling).any():
-        raise table.error(
-            at,
-            respelt,
+        problem = (
             f"differs from {first_spelling[respelt.idxmax()]!r} only in letter case or width, "
-            "invisible characters or a final full stop; correct it, or list the column in "
-            "categorical=",
+            "invisible characters or a final full stop"
         )
+        raise table.error(at, respelt, f"{problem}; correct it, or list the column in categorical=")
     return codes, list(names)
 
 
-def _classes(table: Table, at: int, declared: bool) -> tuple[np.ndarray, list[str]]:
-    if not declared and _holds_numbers(table, at):
+def _classes(table: Table, at: int, kinds: Kinds) -> tuple[np.ndarray, list[str]]:
+    omit, declared = "choose another label", kinds.get(at) is False
+    if _holds_numbers(table, at, kinds):
         values = table.finite_numbers(at, "correct the label, or list the column in categorical=")
         labels, distinct = pd.factorize(values, sort=True)
         classes = [f"{value:.15g}" for value in distinct]
-        if len(classes) > MAX_CATEGORIES or (
-            len(labels) >= FEW_ROWS and len(classes) > len(labels) / 2
-        ):
-            raise table.error(
-                at,
-                ~table.text(at).duplicated(),
-                f"is one of {len(classes):,} different labels in {len(labels):,} rows: that looks "
-                "like an ID or a measurement, not a class",
-            )
+        _refuse_many_values(table, at, len(classes), declared, omit)
         _refuse_merged_labels(table, at, labels)
     else:
-        labels, classes = categories_of(table, at, declared, _IGNORE)
+        labels, classes = categories_of(table, at, declared, omit)
     if len(classes) < 2:
         raise ValueError(
             f"{table.source}: column {table.name(at)!r} must hold at least two classes"
@@ -293,15 +288,12 @@ def _classes(table: Table, at: int, declared: bool) -> tuple[np.ndarray, list[st
 
 
 def _refuse_merged_labels(table: Table, at: int, labels: np.ndarray) -> None:
-    """1.1 and 1.10, or 7 and 007, are one number but may be two classes."""
+    """Refuse labels such as 1.1 and 1.10, which are one number but may be two classes."""
     text, first = table.text(at), dict[int, str]()
     for row in np.flatnonzero(~text.duplicated()):
         this = text.iloc[row]
         other = first.setdefault(labels[row], this)
         if _NO_MEANING.sub("", this) != _NO_MEANING.sub("", other):
-            raise table.error(
-                at,
-                text == this,
-                f"is the same number as the label {other!r}; spell them alike if they are one "
-                "class, or list the column in categorical=",
-            )
+            remedy = "spell them alike if they are one class, or list the column in categorical="
+            problem = f"is the same number as the label {other!r}"
+            raise table.error(at, text == this, f"{problem}; {remedy}")

@@ -83,53 +83,50 @@ class Table:
 
     @property
     def unnamed(self) -> list[int]:
-        """The columns ahead of the first one that has a name."""
+        """The positions of the columns ahead of the first one that has a name."""
         names = [bool(_UNNAMED.fullmatch(str(name))) for name in self.names or ()]
         return list(range(names.index(False))) if False in names else []
 
+    @property
+    def has_numbers_for_names(self) -> bool:
+        names = Table(pd.DataFrame(self.names, dtype=object), None, self.source, self.decimal)
+        given = names.numbers(0)[~names.missing(0)]
+        return given.size > 0 and not np.isnan(given).any()
+
+    @property
+    def _layout_hint(self) -> str:
+        return f"; only one column was read, so {LAYOUT_HINT}" * (self.cells.shape[1] == 1)
+
     def find(self, column: Column) -> int:
-        """A column's position. Names match in any letter case, blanks and accent form."""
-        count = self.cells.shape[1]
-        hint = f"; only one column was read, so {LAYOUT_HINT}" if count == 1 else ""
+        """Return a column's position. Names match in any letter case, blanks and accent form."""
+        count, hint = self.cells.shape[1], self._layout_hint
         if self.names is None or (self.by_position and isinstance(column, int)):
-            if (
-                isinstance(column, bool)
-                or not isinstance(column, int)
-                or not -count <= column < count
-            ):
+            if type(column) is not int or not -count <= column < count:
                 raise ValueError(
                     f"{self.source}: without a header a column is a position from 0 to "
-                    f"{count - 1}, "
-                    f"or from -1 backwards, not {column!r}{hint}"
+                    f"{count - 1}, or from -1 backwards, not {column!r}{hint}"
                 )
             return column % count
         matches = [at for at, name in enumerate(self.names) if name == column]
-        matches = matches or [
-            at
-            for at, name in enumerate(self.names)
-            if _plain(name) == _plain(column) and isinstance(column, str)
-        ]
-        if len(matches) > 1:
-            raise ValueError(
-                f"{self.source}: {len(matches)} columns are named {column!r}; rename one"
-            )
-        if not matches and isinstance(column, int):
-            raise ValueError(
-                f"{self.source}: give column {column} by name, or set header=False if there are no "
-                "names"
-            )
-        if not matches:
+        if not matches and isinstance(column, str):
+            matches = [at for at, name in enumerate(self.names) if _plain(name) == _plain(column)]
+        if len(matches) == 1:
+            return matches[0]
+        problem = f"give column {column} by name, or set header=False if there are no names"
+        if matches:
+            problem = f"{len(matches)} columns are named {column!r}; rename one"
+        elif not isinstance(column, int):
             try:
                 checks.one_of("column", column, self.names)
             except ValueError as error:
-                raise ValueError(f"{self.source}: {error} ({hint[2:] or LAYOUT_HINT})") from None
-        return matches[0]
+                problem = f"{error} ({hint[2:] or LAYOUT_HINT})"
+        raise ValueError(f"{self.source}: {problem}")
 
     def name(self, position: int) -> Column:
         return position if self.names is None else self.names[position]
 
     def error(self, position: int, where: Any, problem: str) -> ValueError:
-        """Names the first cell of a column at which `where` holds."""
+        """Make an error that names the first cell of a column at which `where` holds."""
         row, more = self.cells.index[np.argmax(where)], int(np.sum(where)) - 1
         others = f" (and {more:,} more rows)" if more else ""
         place = f"{self.source}, column {self.name(position)!r}, data row {row}{others}"
@@ -144,26 +141,25 @@ class Table:
         return absent if self.all_text else absent | self.cells[position].isna()
 
     def among(self, position: int, words: Collection[str]) -> np.ndarray:
-        """Which cells hold one of some lower-case words, in any letter case."""
+        """Mark the cells that hold one of some lower-case words, in any letter case."""
         column = self._columns[position]
         if self.cells[position].dtype.kind in "iufM" or not np.isnan(column.numbers).any():
             return np.zeros(len(self.cells), bool)
         return column.spread([text.lower() in words for text in column.texts])
 
     def distinct(self, position: int) -> set[str]:
-        """The texts that a column holds, without the missing ones."""
+        """Return the texts that a column holds, without the missing ones."""
         return {text for text in self._columns[position].texts if text.lower() not in _MISSING}
 
     def numbers(self, position: int) -> np.ndarray:
-        """NaN wherever a cell is not a plain number."""
+        """Parse a column, with NaN wherever a cell is not a plain number."""
         return self._columns[position].numbers
 
     def finite_numbers(self, position: int, remedy: str = "correct it") -> np.ndarray:
         numbers = self.numbers(position)
         if (bad := ~np.isfinite(numbers)).any():
-            hint = f"; only one column was read, so {LAYOUT_HINT}" * (self.cells.shape[1] == 1)
-            problem = f"is not a finite number with decimal={self.decimal!r}; {remedy}{hint}"
-            raise self.error(position, bad, problem)
+            problem = f"is not a finite number with decimal={self.decimal!r}; {remedy}"
+            raise self.error(position, bad, problem + self._layout_hint)
         return numbers
 
     def without_rows(self, unwanted: pd.Series) -> "Table":
@@ -171,13 +167,14 @@ class Table:
 
 
 def factorize(texts: Any, sort: bool = False) -> tuple[np.ndarray, np.ndarray]:
-    """pandas 2 compares strings only up to a NUL, unless the array holds something else too."""
+    """Return each text's code, and the distinct texts."""
+    # pandas 2 compares strings only up to a NUL, unless the array holds something else too.
     codes, distinct = pd.factorize(np.append(texts, np.array([None])), sort=sort)
     return codes[:-1], distinct
 
 
 def _is_plain(text: str) -> bool:
-    """`float` would also read "1_000", and the digits of any script."""
+    """Rule out "1_000" and the digits of other scripts, which `float` would read."""
     return text.isascii() and "_" not in text
 
 

@@ -16,11 +16,20 @@ from .table import Table
 Time = float | str | datetime.date | np.datetime64
 
 _UNIT = "datetime64[us]"
-_MAX_FORMATS = 6  # a spreadsheet leaves out midnight, and a database the fraction .000
+_MAX_FORMATS = 12  # a spreadsheet leaves out midnight, and a database the fraction .000
 _SAMPLE = 500
 _NUMBER_LIKE = re.compile(r"[-+]?(\d*([\s,.']\d{3})*[.,])?\d+([\s']\d{3})*([eE][-+]?\d+)?")
 _NO_TIME = ("nat", "none")
-_ZONED = re.compile(r"(.*[T\s]\d[\d:.]*(?:\s?[AP]M)?)\s*(Z|UTC|GMT|[+-]\d\d?(?::?\d\d?)?)")
+# Each way to write a zone after a clock, in a text and in a format. Both are respelt for %z.
+_ZONE = re.compile(
+    r"(?i)(:\d\d(?:\.\d+)?(?: ?[ap]m)?)\s*(?:(?:utc|gmt)?([+-]\d\d):?(\d\d)?|z|utc|gmt)(?!\S)"
+)
+_FORMAT_ZONE = re.compile(
+    r"^((?:(?!%[zZ]).)*?%[MSfp])\s*(?i:(?:utc|gmt)?(?:%z|[+-]\d[\d:]*)|z|utc|gmt|$)"
+)
+_ISO_OFFSET = re.compile(r"[T\s]\d[\d:.]*\s*[Z+-]")
+_UNGUESSED = "%a %b %d %H:%M:%S %z %Y"  # as git and Twitter write a time
+PLACEHOLDER = "if it stands for no reward yet, leave the cell empty"
 
 
 class Times(NamedTuple):
@@ -34,7 +43,7 @@ class Times(NamedTuple):
 class _Dates(NamedTuple):
     values: np.ndarray  # in UTC where zoned, and otherwise as written
     zoned: np.ndarray
-    zones: set[datetime.tzinfo]
+    zones: set[datetime.tzinfo | None]  # None stands for several
 
 
 def read_times(
@@ -44,7 +53,7 @@ def read_times(
     timezone: str | None,
     time_format: str | None,
 ) -> Times:
-    """The first column decides whether all hold numbers or dates."""
+    """Put some columns and `until` on one clock. The first decides between numbers and dates."""
     if time_format is None and _holds_numbers(table, positions[0]):
         if timezone is not None:
             raise ValueError(f"{table.source}: the times are plain numbers, so leave out timezone=")
@@ -64,15 +73,16 @@ def read_times(
             if (bare := ~column.zoned & ~np.isnat(column.values)).any():
                 problem = "has no time zone, though other times do; say where it is with timezone="
                 raise table.error(at, bare, problem)
-    zone = local or (next(iter(zones)) if len(zones) == 1 else datetime.UTC if zones else None)
+    shared = local or (next(iter(zones)) if len(zones) == 1 else None)
+    zone = shared or (datetime.UTC if zones else None)
     values = [
         _in_utc(table, at, column, local) for at, column in zip(positions, columns, strict=True)
     ]
-    return Times(values, _date(until, zone, local is not None or len(zones) == 1), zone)
+    return Times(values, _read_until(until, zone, shared is not None), zone)
 
 
 def _holds_numbers(table: Table, at: int) -> bool:
-    """Numbers that cannot be read count too, so that the message is about a number."""
+    """Tell numbers from dates. Unreadable numbers count, so that the message is about a number."""
     first = table.cells[at].dropna()[:_SAMPLE].map(lambda cell: str(cell).strip())
     return 2 * sum(map(bool, map(_NUMBER_LIKE.fullmatch, first))) > len(first)
 
@@ -98,7 +108,7 @@ def _numbers(table: Table, at: int) -> np.ndarray:
 
 
 def _dates(table: Table, positions: list[int], time_format: str | None) -> list[_Dates]:
-    """One order of day and month must fit every cell, and if both do they must agree."""
+    """Parse dates in the order of day and month that fits every cell. If both do, refuse them."""
 
     def read(day_first: bool) -> list[_Dates]:
         return [_column(table, at, time_format, day_first) for at in positions]
@@ -108,13 +118,16 @@ def _dates(table: Table, positions: list[int], time_format: str | None) -> list[
 
     filled = [~_empty(table, at) for at in positions]
     readings = [read(day_first=False)]
-    if time_format is None and not all(_year_first(table, at) for at in positions):
+    texts = (table.distinct(at) for at in positions if table.cells[at].dtype.kind != "M")
+    if time_format is None and not all(x[:4].isdigit() for column in texts for x in column):
         readings.append(read(day_first=True))
     best, *others = sorted(readings, key=lambda columns: np.sum(unread(columns)))
     for at, bad in zip(positions, unread(best), strict=True):
         if bad.any():
             like = f"of the form {time_format!r}" if time_format else "like the others"
             remedy = "write it like 2026-01-15 09:30:00+01:00, or give its form in time_format="
+            if at != positions[0] and table.text(at)[bad].nunique() == 1:
+                remedy = f"{PLACEHOLDER}; or else {remedy}"
             raise table.error(at, bad, f"is not a date {like}; {remedy}")
     for other in others:
         for at, one, two, wanted in zip(positions, best, other, filled, strict=True):
@@ -124,54 +137,63 @@ def _dates(table: Table, positions: list[int], time_format: str | None) -> list[
     return best
 
 
-def _year_first(table: Table, at: int) -> bool:
-    return table.cells[at].dtype.kind == "M" or all(x[:4].isdigit() for x in table.distinct(at))
-
-
 def _column(table: Table, at: int, time_format: str | None, day_first: bool) -> _Dates:
     if table.cells[at].dtype.kind == "M":
-        stamps = pd.DatetimeIndex(table.cells[at])
-        if stamps.tz is None:
-            return _Dates(stamps.to_numpy(_UNIT), np.zeros(len(stamps), bool), set())
-        return _Dates(stamps.tz_convert(None).to_numpy(_UNIT), stamps.notna(), {stamps.tz})
+        return _of_stamps(pd.DatetimeIndex(table.cells[at]))
     texts = table.text(at).mask(_empty(table, at), "")
     if pd.api.types.is_float_dtype(table.cells[at]):  # 20260115 in a column with gaps
         texts = texts.str.removesuffix(".0")
     return _parse(texts.to_numpy(object), time_format, day_first)
 
 
+def _of_stamps(stamps: pd.DatetimeIndex) -> _Dates:
+    if stamps.tz is None or stamps.isna().all():
+        return _Dates(stamps.to_numpy(_UNIT), np.zeros(len(stamps), bool), set())
+    offset = stamps.tz.utcoffset(None)  # so that UTC, GMT and +00:00 are one zone
+    zone = stamps.tz if offset is None else datetime.timezone(offset)
+    return _Dates(stamps.tz_convert(None).to_numpy(_UNIT), stamps.notna(), {zone})
+
+
+def _parse_as(texts: np.ndarray, pattern: str) -> _Dates:
+    try:
+        with warnings.catch_warnings(action="error", category=FutureWarning):  # pandas 2 only warns
+            return _of_stamps(pd.to_datetime(texts, format=pattern, errors="coerce"))
+    except (ValueError, FutureWarning):  # the offsets differ
+        stamps = pd.to_datetime(texts, format=pattern, errors="coerce", utc=True)
+        return _of_stamps(stamps)._replace(zones={None})
+
+
 def _parse(texts: np.ndarray, time_format: str | None, day_first: bool) -> _Dates:
-    """The zone is split off first, because pandas cannot hold several in one column."""
-    clocks, suffixes = texts.copy(), np.full(len(texts), "", object)
-    for row, match in enumerate(map(_ZONED.fullmatch, texts)):
-        if match:
-            clocks[row], suffixes[row] = match.groups()
+    """Parse each text in the first format that fits it. NaT marks those that none does."""
+    dates = _Dates(np.full(len(texts), "NaT", _UNIT), np.zeros(len(texts), bool), set())
+    spelt = (_ZONE.sub(lambda x: f"{x[1]} {x[2] or '+00'}{x[3] or '00'}", one) for one in texts)
+    texts, unread = np.fromiter(spelt, object), texts != ""
 
-    def parsed(cells: np.ndarray, pattern: str) -> np.ndarray:
-        return pd.to_datetime(cells, format=pattern, errors="coerce").to_numpy(_UNIT, copy=True)
+    def read(pattern: str, among: np.ndarray | bool = True) -> None:
+        if (rows := unread & among).any():
+            dates.values[rows], dates.zoned[rows], zones = _parse_as(texts[rows], pattern)
+            dates.zones.update(zones)
+            unread[rows] = np.isnat(dates.values[rows])
 
-    values = parsed(clocks, re.sub(r"\s*(%[zZ]|Z)$", "", time_format or "ISO8601"))
-    for _ in range(0 if time_format else _MAX_FORMATS):
-        unread = np.isnat(values) & (texts != "")
-        if not unread.any() or not (pattern := _format_of(clocks[unread.argmax()], day_first)):
+    if time_format not in (None, "ISO8601"):
+        for zone in (" %z", "%z", " %Z", ""):
+            read(_FORMAT_ZONE.sub(rf"\1{zone}", str(time_format)))
+        return dates
+    read("ISO8601", np.fromiter(map(_ISO_OFFSET.search, texts), bool, len(texts)))
+    read("ISO8601")  # apart, or pandas would give these a zone too
+    for _ in range(_MAX_FORMATS):
+        if not unread.any() or not (guess := _format_of(texts[unread.argmax()], day_first)):
             break
-        values[unread] = parsed(clocks[unread], pattern)
-
-    zones = set[datetime.tzinfo]()
-    for suffix in set(suffixes) - {""}:
-        zone = pd.to_datetime(f"2000-01-01 00:00 {suffix}", errors="coerce").tzinfo
-        offset = np.timedelta64(zone.utcoffset(None) if zone else "NaT", "us")
-        values[suffixes == suffix] -= offset
-        zones.add(datetime.timezone(offset.item()) if zone else datetime.UTC)
-    return _Dates(values, suffixes != "", zones)
+        read(guess)
+    read(_UNGUESSED)
+    return dates
 
 
 def _format_of(text: str, day_first: bool) -> str | None:
-    """None unless it names a year, a month and a day, in the order asked for if that matters."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # that it had to swap the day and the month
+    """Guess a whole date's format, if its day and month may come in the order asked for."""
+    with warnings.catch_warnings(action="ignore"):  # that it had to swap the day and the month
         pattern = guess_datetime_format(text, dayfirst=day_first and not text[:4].isdigit())
-    if not pattern or "%Y" not in pattern or "%d" not in pattern or "%z" in pattern.lower():
+    if not pattern or "%Y" not in pattern or "%d" not in pattern:
         return None
     if "%m" not in pattern or pattern.startswith("%Y"):
         return None if re.match("%Y.?%d", pattern) else pattern
@@ -196,18 +218,20 @@ def _in_utc(table: Table, at: int, column: _Dates, local: datetime.tzinfo | None
     return values
 
 
-def _date(until: Time | None, zone: datetime.tzinfo | None, shared: bool) -> np.ndarray | None:
-    """Without a zone of its own, `until` is in the one that the times share."""
+def _read_until(
+    until: Time | None, zone: datetime.tzinfo | None, shared: bool
+) -> np.ndarray | None:
+    """Parse `until`. Without a zone of its own, it is in the one that the times share."""
     if until is None:
         return None
     one, other = (_parse(np.array([str(until)], object), None, order) for order in (False, True))
     readings = {x.values[0] for x in (one, other) if not np.isnat(x.values[0])}
     if isinstance(until, int | float | np.number) or len(readings) != 1:
         raise ValueError(f"until must be a date such as '2026-01-15 09:30', not {until!r}")
-    value = readings.pop()
-    if one.zoned[0] and zone is None:
+    value, zoned = readings.pop(), one.zoned[0] or other.zoned[0]
+    if zoned and zone is None:
         raise ValueError(f"until={until!r} has a time zone, and the times none; set timezone=")
-    if zone is not None and not one.zoned[0]:
+    if zone is not None and not zoned:
         if not shared:
             raise ValueError(
                 f"until={until!r} has no time zone, and the times have several; add its offset, as "

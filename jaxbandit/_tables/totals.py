@@ -16,7 +16,7 @@ _EDGE_ROWS = 8  # how far from either end of a table summaries are looked for
 
 
 def checked_frame(frame: Any, source: str = "the table") -> Table:
-    """In a DataFrame the word may be in the index, as after `frame.loc["Total"] = ...`."""
+    """Make a table of a DataFrame, refusing totals even if only its index names them."""
     if isinstance(frame, Table):  # a file, checked when it was read
         return frame
     table = Table.of_frame(frame, source)
@@ -55,7 +55,7 @@ def refuse_totals(table: Table) -> None:
 
 
 def _summary_words(table: Table, row: int) -> Iterator[tuple[int, bool]]:
-    """Where a row alone has such a word, and whether that is a plain "Total" at its start."""
+    """Yield each column where only this row names a summary, and if "Total" opens the row."""
     texts = [str(cell).strip() if _is_filled(cell) else "" for cell in table.cells.iloc[row]]
     for at, text in enumerate(texts):
         if _SUMMARY.search(text) and (table.text(at) == text).sum() == 1:
@@ -69,7 +69,7 @@ def _is_filled(cell: Any) -> bool:
 def _agreement(
     table: Table, row: int, summed: np.ndarray, tolerance: float, means: bool
 ) -> Iterator[bool]:
-    """For each column that can tell, whether its number in `row` sums up the rows `summed`."""
+    """Yield, for each column that can tell, whether `row` sums up the rows `summed`."""
     for at in table.cells.columns:
         numbers = table.numbers(at)
         others = numbers[summed & np.isfinite(numbers)]

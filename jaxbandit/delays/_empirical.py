@@ -97,6 +97,7 @@ class Empirical(Independent):
         decimal: str = ".",
         skip_rows: int = 0,
         encoding: str = "utf-8",
+        sheet: str | None = None,
     ) -> Self:
         """From a column of a file, read as `Classification.from_csv` reads one.
 
@@ -108,9 +109,9 @@ class Empirical(Independent):
                 the column holds durations, written like 00:01:30 or 2 days 00:01:30.
             invalid: "refuse", "drop" or "zero" the negative and missing values. Other text is
                 always refused, since it more often means a wrong `decimal` or column.
-            header, sep, decimal, skip_rows, encoding: as in `Classification.from_csv`.
+            header, sep, decimal, skip_rows, encoding, sheet: as in `Classification.from_csv`.
         """
-        table = read_table(path, header, sep, decimal, skip_rows, encoding)
+        table = read_table(path, header, sep, decimal, skip_rows, encoding, sheet)
         at = table.find(column)
         if durations.is_duration(time_per_round):
             values = durations.column_in_seconds(table, at)
@@ -146,6 +147,7 @@ class Empirical(Independent):
         decimal: str = ".",
         skip_rows: int = 0,
         encoding: str = "utf-8",
+        sheet: str | None = None,
     ) -> Self:
         """From when waits began and ended, corrected for those that had not ended yet.
 
@@ -160,7 +162,7 @@ class Empirical(Independent):
             time_per_round: the length of a round. Both are durations such as "7D" if the times are
                 dates, and otherwise numbers in their unit.
             until, timezone, time_format: as in `Log.from_frame`.
-            header, sep, decimal, skip_rows, encoding: as in `from_csv`.
+            header, sep, decimal, skip_rows, encoding, sheet: as in `from_csv`.
 
         Returns:
             The law of the delays that are at most `window`. Its `weights` sum to the share of all
@@ -169,7 +171,7 @@ class Empirical(Independent):
         if isinstance(path, pd.DataFrame):
             table = checked_frame(path)
         else:
-            table = read_table(path, header, sep, decimal, skip_rows, encoding)
+            table = read_table(path, header, sep, decimal, skip_rows, encoding, sheet)
         waits = read_delays(table, time, reward_time, until, timezone, time_format)
         length, rows = waits.length("window", window), f"the rows of {table.source}"
         waits.require_support(length, rows)

@@ -107,16 +107,17 @@ class Classification(Environment):
         decimal: str = ".",
         skip_rows: int = 0,
         encoding: str = "utf-8",
+        sheet: str | None = None,
         ignore: Sequence[Column] = (),
         categorical: Sequence[Column] = (),
         numeric: Sequence[Column] = (),
         missing: str = "refuse",
         payoffs: Any = None,
     ) -> Self:
-        """From a CSV, JSON Lines, Parquet, ARFF or LIBSVM file.
+        """From a CSV, JSON Lines, Excel, Parquet, Stata, SAS, ARFF or LIBSVM file.
 
-        A column is given by its name, or by position with `header=False`. The other formats are
-        told by their content, and take either. A LIBSVM file's label is named "label".
+        A column is given by its name, or by position with `header=False`. Formats are told by
+        their content, and all but CSV and Excel take either. A LIBSVM file's label is "label".
 
         Args:
             path: the file.
@@ -125,13 +126,14 @@ class Classification(Environment):
             sep: the separator, if not a comma, semicolon, tab or bar. " " is any run of blanks.
             decimal, encoding: how the file is written.
             skip_rows: lines to skip at the top, such as a title.
+            sheet: the name of a workbook's sheet, if it has several.
             ignore: columns to leave out.
             categorical, numeric: columns whose type is not to be inferred.
             missing: "refuse" or "drop" rows that lack a label or a number. A missing category is a
-                category of its own.
+                category of its own. A warning says if a tenth of the rows, or a class, is dropped.
             payoffs: `[classes, arms]` rewards in place of 1 and 0; see `Classification`.
         """
-        table = read_table(path, header, sep, decimal, skip_rows, encoding)
+        table = read_table(path, header, sep, decimal, skip_rows, encoding, sheet)
         return object.__new__(cls)._fill(
             from_table(table, label, ignore, categorical, numeric, missing), payoffs
         )

@@ -18,10 +18,7 @@ def _policy_rows(values: Any, ax: Any) -> tuple[Panels, list[str]]:
     across, down = extent(labels)
     size = (2.8, 0.6 + len(labels) * max(0.34, down + 0.08))
     panels = Panels(values, ("horizon", "env", "delay"), ax, size, across, sharey="all")
-    for panel, _ in panels.each:
-        panel.set_yticks(range(len(labels)), labels, fontsize="small")
-        panel.set_ylim(len(labels) - 0.5, -0.5)
-        panel.locator_params(axis="x", nbins=5)
+    panels.label_rows(labels)
     return panels, policies
 
 

@@ -59,9 +59,7 @@ def forest(table: pd.DataFrame, *, difference: bool = False, ax: Any = None) -> 
         (marks[estimator],) = panel.plot(middle, y, **look | {"linestyle": "none"})
     for row in range(1, len(targets), 2):
         panel.axhspan(row - 0.5, row + 0.5, color="0.95", zorder=0)
-    panel.set_yticks(range(len(labels)), labels, fontsize="small")
-    panel.set_ylim(len(labels) - 0.5, -0.5)
-    panel.locator_params(axis="x", nbins=5)
+    panels.label_rows(labels)
     return panels.finish("mean reward" + " minus the baseline's" * difference, "", marks)
 
 

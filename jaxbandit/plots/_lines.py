@@ -29,7 +29,7 @@ def _band(values: xr.DataArray, band: str | None, level: float) -> xr.Dataset:
 
 
 def _opacity(lines: int) -> float:
-    """Bands fade as they multiply, so that the lines show through where they overlap."""
+    """Return the bands' opacity, which falls as they multiply so that the lines show through."""
     return min(0.2, 0.8 / max(lines, 1))
 
 
@@ -255,7 +255,7 @@ def _against(
 
 
 def _note_exponents(ax: Any, fitted: list[tuple[Any, str]]) -> None:
-    """A column of numbers beside the panel, each tied to the end of its line."""
+    """Write the exponents beside a panel, each tied to the end of its line."""
     look = {"textcoords": "axes fraction", "va": "center", "fontsize": "small", "label": _EXPONENT}
     for line, note in fitted:
         tie = {"arrowstyle": "-", "color": line.get_color(), "linewidth": 0.7, "relpos": (0, 0.5)}
@@ -265,7 +265,7 @@ def _note_exponents(ax: Any, fitted: list[tuple[Any, str]]) -> None:
 
 
 def _place_exponents(ax: Any) -> None:
-    """Set each level with its line's end, push them apart, and then back down from the top."""
+    """Move each exponent level with its line's end, as far as they do not overlap."""
     notes = [note for note in ax.texts if note.get_label() == _EXPONENT]
     if not notes:
         return
@@ -281,7 +281,7 @@ def _place_exponents(ax: Any) -> None:
 def _lines(
     result: Any, dim: str, over: str, x: xr.DataArray, values: xr.DataArray
 ) -> list[tuple[str, int, int, xr.DataArray, xr.DataArray]]:
-    """Each line's label, style and its variant, positions, and values per seed."""
+    """Return each line's label, style number, variant, x values and values by seed."""
     labels = values[dim].values.tolist()
     groups = {"": list(range(len(labels)))}
     if over.startswith(f"{dim}_"):

@@ -31,7 +31,7 @@ _NAMES = {
 
 
 def style(number: int, variant: int = 0) -> dict[str, Any]:
-    """Policy `number`'s look. A variant keeps its colour, in another dash and marker."""
+    """Return the look of policy `number`. A variant has its colour, and another dash and marker."""
     return {
         "color": _COLOURS[number % len(_COLOURS)],
         "linestyle": _DASHES[(number + variant) % len(_DASHES)],
@@ -42,19 +42,19 @@ def style(number: int, variant: int = 0) -> dict[str, Any]:
 
 
 def text(label: Any, width: int = 36) -> str:
-    """Wrapped, and with dollar signs kept from being read as mathematics."""
+    """Wrap a label, and keep its dollar signs from being read as mathematics."""
     lines = textwrap.wrap(str(label), width, max_lines=4, placeholder="…")
     return "\n".join(lines).replace("$", r"\$")
 
 
 def extent(labels: Sequence[str]) -> tuple[float, float]:
-    """Roughly the inches, across and down, that hold any one of `labels` in small type."""
+    """Estimate the inches, across and down, that hold any one of `labels` in small type."""
     split = [label.split("\n") for label in labels]
     return 0.068 * max(len(line) for lines in split for line in lines), 0.16 * max(map(len, split))
 
 
 def add_legend(owner: Any, handles: Sequence[Any], labels: Sequence[str], **options: Any) -> None:
-    """A legend on an axes or a figure, of labels that have been through `text`."""
+    """Add a legend to an axes or a figure, with labels that have been through `text`."""
     # Texts are set afterwards, since matplotlib hides a label that starts with an underscore.
     legend = owner.legend(
         handles, ["-"] * len(labels), frameon=False, fontsize="small", handlelength=3, **options
@@ -128,6 +128,13 @@ class Panels:
             if titles:
                 one.set_title("\n".join(titles), fontsize="medium")
             one.spines[["top", "right"]].set_visible(False)
+
+    def label_rows(self, labels: Sequence[str]) -> None:
+        """Give every panel a row for each label, from the top down."""
+        for panel, _ in self.each:
+            panel.set_yticks(range(len(labels)), labels, fontsize="small")
+            panel.set_ylim(len(labels) - 0.5, -0.5)
+            panel.locator_params(axis="x", nbins=5)
 
     def finish(self, x: str, y: str, legend: dict[str, Any] | None = None) -> Any:
         """Label the axes, and return them: one, or a flat array of several."""

@@ -78,3 +78,13 @@ def test_a_faint_trend_is_not_taken_for_a_difference_from_the_logging_policy():
     log = fortnight(4000, lambda day: np.where(day < 7, 0.1, 0.13), lambda day: 0.01)
     table = jb.evaluate(log, {"logged": "logged", "same": EVEN}, window=7, baseline="logged")
     np.testing.assert_allclose(table.difference[4:6], 0, atol=1e-12)
+
+
+def test_an_interval_that_is_wider_than_the_plain_one_has_a_note():
+    noted = []
+    for seed in range(12):
+        ips = jb.evaluate(fortnight(4000, lambda _: 0.1, lambda _: 2, seed), EVEN, [0, 0], window=7)
+        plain = 2 * 1.96 * np.sqrt(ips.value[0] / 4000)  # weights of 1/G about make up for 1 - p
+        noted.append("note" in ips and "widened" in ips.note[0])
+        assert noted[-1] or ips.ci_high[0] - ips.ci_low[0] < 1.25 * plain
+    assert 0 < sum(noted) < len(noted)

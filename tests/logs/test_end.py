@@ -196,3 +196,39 @@ def test_few_rows_as_old_as_the_window_give_a_wide_interval():
             ips = jb.evaluate(log_of(frame, until=14), EVEN, window=13.6).iloc[0]
         covered += ips.ci_low <= 0.05 <= ips.ci_high
     assert covered >= 24
+
+
+@pytest.mark.parametrize(("days", "until"), [(14, "2026-03-15"), (14, None), (13.3, None)])
+def test_orders_with_dates_only_are_timed_in_whole_days(days, until):
+    rng, rows = np.random.default_rng(0), 60_000
+    shown, delay = rng.uniform(0, days, rows), rng.exponential(2, rows)
+    frame = clicks(rng, (0.5, 0.5), rows).frame
+    within = frame.reward & ((shown + delay) // 1 - shown // 1 <= 3)
+    frame = censored(frame, shown, delay, days)
+    start = pd.Timestamp("2026-03-01")  # New York's clocks change on the 8th
+    frame["shown"] = start + pd.to_timedelta(frame.shown, "D")
+    frame["bought"] = start + pd.to_timedelta(frame.bought // 1, "D")
+    frame = frame[frame.shown.dt.floor("h") != "2026-03-08 02:00"]
+    if days % 1:
+        with pytest.raises(ValueError, match=r"ends at 07:1.*until='2026-03-14' and take out"):
+            log_of(frame, timezone="America/New_York")
+        until = "2026-03-14"
+        frame = frame.assign(bought=frame.bought.where(frame.bought < until))[frame.shown < until]
+        frame = frame.assign(reward=frame.bought.notna())
+    with pytest.warns(UserWarning, match="'bought' has dates only"):
+        log = log_of(frame, until=until, timezone="America/New_York")
+    assert_covers(jb.evaluate(log, EVEN, window="3D"), within.mean(), within=0.02)
+
+
+def test_an_order_dated_before_its_rows_day_is_refused():
+    frame = shop(600).assign(bought=lambda frame: frame.bought.dt.floor("D"))
+    with pytest.raises(ValueError, match="before its row's time"):
+        read(frame.assign(bought=frame.bought - pd.Timedelta("1D")), until="2026-01-15")
+
+
+@pytest.mark.parametrize("end", [28, 28.4])
+def test_a_shop_that_loses_its_weekend_orders_is_read_whole_on_a_monday(end):
+    frame = fortnight(30_000, days=end)
+    lost = frame.bought % 7 >= 5
+    frame = frame.assign(bought=frame.bought.mask(lost), reward=frame.reward * ~lost)
+    assert len(log_of(frame, until=end)) == len(log_of(frame)) == 30_000

@@ -202,3 +202,43 @@ def test_rows_can_be_taken():
 def test_a_window_that_is_not_a_duration_is_refused(window):
     with pytest.raises((ValueError, TypeError), match=r"duration|negative"):
         read(by_hand()).delays("1D", window=window)
+
+
+@pytest.mark.parametrize(
+    ("written", "time_format"),
+    [
+        ("Sun Mar 01 12:00:00 +0100 2026", "%a %b %d %H:%M:%S %z %Y"),
+        ("Sun Mar 01 11:00:00 +0000 2026", "%a %b %d %H:%M:%S +0000 %Y"),
+        ("Sun Mar 01 12:00:00 +0100 2026", None),
+        ("Sun Mar 01 11:00:00 UTC 2026", None),
+        ("2026-03-01T11:00:00z", None),
+        ("2026-03-01T11:00:00z", "%Y-%m-%dT%H:%M:%Sz"),
+        ("20260301T110000Z", "%Y%m%dT%H%M%SZ"),
+        ("20260301T120000+01", None),
+        ("2026-03-01 11:00:00.000 utc", None),
+        ("Sun Mar 01 2026 12:00:00 GMT+0100", None),
+        ("01/Mar/2026:12:00:00 +0100", "%d/%b/%Y:%H:%M:%S %z"),
+        ("01/03/2026 12:00+01", "%d/%m/%Y %H:%M"),
+        ("2026-03-01 12:00 Europe/Paris", "%Y-%m-%d %H:%M %Z"),
+        ("+0100 2026-03-01 12:00", "%z %Y-%m-%d %H:%M"),
+        ("2026-03-01 06:00", None),
+    ],
+)
+def test_a_zone_is_applied_once_however_it_is_written(written, time_format):
+    frame = by_hand().assign(shown=written, bought=None)
+    log = read(frame, time_format=time_format, timezone="America/New_York", until="2026-03-02")
+    assert (log.to_frame().time == pd.Timestamp("2026-03-01 11:00", tz="UTC")).all()
+
+
+def test_one_column_may_mix_offsets_and_local_times():
+    shown = ["2026-03-01 12:00+01:00", "2026-03-01 06:00", "2026-03-01 13:00+02:00"] * 2
+    log = read(by_hand().assign(shown=shown, bought=None), timezone="America/New_York", until=None)
+    assert (log.to_frame().time == pd.Timestamp("2026-03-01 11:00", tz="UTC")).all()
+
+
+@pytest.mark.parametrize("none", [-1, 0, "1970-01-01"])
+def test_a_value_that_stands_for_no_reward_is_not_blamed_on_time_zones(none):
+    numbers = by_hand().assign(shown=range(6), bought=[5, 9, None, 6, 5, None])
+    for frame in (by_hand(), numbers)[: 1 if isinstance(none, str) else 2]:
+        with pytest.raises(ValueError, match=r"data row 3 (?!.*zone).*leave the cell empty"):
+            read(frame.assign(bought=frame.bought.astype(object).fillna(none)), until=None)

@@ -147,3 +147,12 @@ def test_a_join_is_known_by_its_ids_where_times_cannot_tell():
         "tags": [[]] * 20_000,
     }
     assert len(jb.Log.from_frame(once.assign(**others), **COLUMNS)) == 20_000
+
+
+def test_arms_that_were_assigned_by_user_are_told_to_name_the_users():
+    user = np.arange(20_000) % 100
+    frame = pd.DataFrame({"user": user, "arm": user < 56, "p": 0.5, "reward": user % 3 == 0})
+    with pytest.warns(UserWarning, match="weights average 1.12.*in user="):
+        assert jb.evaluate(jb.Log.from_frame(frame, **COLUMNS), [0, 1]).value.isna().all()
+    table = jb.evaluate(jb.Log.from_frame(frame, **USERS.columns), [0, 1])
+    assert table.value[1] == pytest.approx(frame.reward[frame.arm].mean())

@@ -1,7 +1,14 @@
 import bz2
+import gzip
+import io
+import json
+import math
+import pickle
 import sys
+import zipfile
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -9,6 +16,7 @@ import jaxbandit as jb
 from jaxbandit import delays, envs
 from jaxbandit._cli.study_file import StudyFile
 
+from ..logs.small import DELAYED, by_hand, read
 from ..small import STUDY_FILE
 
 NUMBERS = np.array([[0.25, 1.5, 0], [0, 2, -1], [3, 0, 0.5], [0, 0, 0]])
@@ -24,7 +32,71 @@ ARFF_HEADER = """% Title: four rows, of three numbers
 """
 ARFF = ARFF_HEADER + "0.25,1.5,0,'yes, é'\n0,2,-1,no\n3,0,.5,'yes, é'\n0,0,0,no\n%\n%\n"
 SPARSE = ARFF_HEADER + "{0 0.25,1 1.5,3 'yes, é'}\n{1 2,2 -1}\n{0 3,2 .5,3 'yes, é'}\n{0 0}\n"
+FRAME = pd.DataFrame(NUMBERS, columns=list("abc")).assign(label=["yes", "no"] * 2)
+
+
+def written(save):
+    save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def zipped(files):
+    def save(file):
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, content in files.items():
+                archive.writestr(name, content)
+
+    return written(save)
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()  # its first sheet stays empty
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(list(row))
+    return written(book.save)
+
+
+def transport(frame):
+    """A SAS transport file of version 5, with eight bytes for each cell."""
+
+    def header(name, digits=""):
+        return f"HEADER RECORD*******{name:8}HEADER RECORD!!!!!!!{digits:0<30}  ".encode()
+
+    def cell(x):
+        if isinstance(x, str) or not x:
+            return x.ljust(8).encode() if isinstance(x, str) else bytes(8)
+        power = math.floor(math.log2(abs(x)) / 4) + 1  # IBM's hexadecimal floating point
+        return bytes([(x < 0) * 128 + 64 + power]) + int(abs(x) * 16 ** (14 - power)).to_bytes(7)
+
+    def cards(content):
+        return content + b" " * (-len(content) % 80)
+
+    def field(at, name):
+        numbers = 1 if frame[name].dtype.kind == "f" else 2, 0, 8, at + 1
+        start = b"".join(x.to_bytes(2) for x in numbers) + name.ljust(56).encode()
+        return start + bytes(20) + (8 * at).to_bytes(4) + bytes(52)
+
+    date = b"01JAN26:00:00:00"
+    return b"".join([
+        header("LIBRARY"), b"SAS     SAS     SASLIB  9.4".ljust(64) + date, cards(date),
+        header("MEMBER", "000000000000000001600000000140"), header("DSCRPTR"),
+        b"SAS     ROWS    SASDATA 9.4".ljust(64) + date, cards(date),
+        header("NAMESTR", f"{frame.shape[1]:010}"),
+        cards(b"".join(field(*column) for column in enumerate(frame))), header("OBS"),
+        cards(b"".join(map(cell, frame.to_numpy(object).flat))),
+    ])  # fmt: skip
+
+
 FILES = {
+    "table.xlsx": workbook(rows=[FRAME.columns, *FRAME.to_numpy()]),
+    "old.dta": written(lambda file: FRAME.to_stata(file, write_index=False, version=114)),
+    "new.dta": written(lambda file: FRAME.to_stata(file, write_index=False, version=118)),
+    "table.xpt.gz": gzip.compress(transport(FRAME)),
+    "mac.zip": zipped(
+        {"data/": "", "data/a9a": LIBSVM, "data/.DS_Store": "?", "__MACOSX/data/._a9a": "?"}
+    ),
     "a9a": LIBSVM.encode(),
     "windows.txt": ("\ufeff" + LIBSVM.replace("\n", "\r\n")).encode(),
     "scaled.bz2": bz2.compress(LIBSVM.encode()),
@@ -95,8 +167,12 @@ def test_durations_in_parquet(write):
         (ARFF.replace("0,2,", "?,2,"), "'first one', data row 2.*missing number"),
         (LIBSVM.replace("2:2", "4:2"), "cannot be read as LIBSVM.*sorted"),
         (LIBSVM.replace("3:-1", "999999999:1"), "the limit is"),
+        (FILES["table.xlsx"][:-30], "cannot be read as Excel"),
+        (FILES["new.dta"][:200], "cannot be read as Stata"),
+        (bytes(12) + b"\xc2\xea\x81\x60" + bytes(300), "cannot be read as SAS"),
+        (transport(FRAME) + transport(FRAME)[240:], "several data sets"),
     ],
-    ids=range(5),
+    ids=range(9),
 )
 def test_faults_in_other_formats_are_named(write, content, message):
     with pytest.raises(ValueError, match=message):
@@ -105,7 +181,12 @@ def test_faults_in_other_formats_are_named(write, content, message):
 
 @pytest.mark.parametrize(
     ("name", "library"),
-    [("a9a", "sklearn.datasets"), ("dense.arff", "arff"), ("table.parquet", "pyarrow")],
+    [
+        ("a9a", "sklearn.datasets"),
+        ("dense.arff", "arff"),
+        ("table.parquet", "pyarrow"),
+        ("table.xlsx", "openpyxl"),
+    ],
 )
 def test_a_missing_library_names_the_extra(write, monkeypatch, name, library):
     monkeypatch.setitem(sys.modules, library, None)
@@ -130,8 +211,10 @@ def test_a_matrix_loses_no_row_and_gains_no_column(write, tmp_path):
     with pytest.raises(ValueError, match="saved index"):
         features()
     frame.to_csv(path, index=False)
-    with pytest.warns(UserWarning, match="only numbers"):
-        assert features() == features(", header = true") == NUMBERS.tolist()
+    assert features(", header = true") == NUMBERS.tolist()
+    path.write_text("1,2,3\n4,5,6\n7,8,9\n")
+    with pytest.raises(ValueError, match="only numbers; set header = false"):
+        features()
     frame.add_prefix("x").to_parquet(path)
     assert features() == NUMBERS.tolist()
 
@@ -156,7 +239,7 @@ def test_json_lines_give_what_csv_does(write):
         ('{"label": 1}\n{"label": \n', "cannot be read as JSON Lines: line 2"),
         ('{"label": 1}\n[2]\n', "line 2 is not a JSON object"),
         ('# a title\n{"label": 1}\n', "cannot be read as JSON Lines: line 1"),
-        ('[\n  {\n    "label": 1\n  }\n]', "a JSON array.*save it as JSON Lines"),
+        ('[\n  {\n    "label": 1\n  }\n]', "line 1 is not a JSON object; write one on each line"),
         ("1,3 1:0.5 4:1\n2 2:0.25 3:1\n", "multi-label LIBSVM, with labels such as '1,3'"),
         ("1:2:0.4 | a c\n3:0.5:0.2 | b d\n", "Vowpal Wabbit"),
         ("2:-1:0.5 |user age:0.25\n", "Vowpal Wabbit"),
@@ -175,3 +258,74 @@ def test_a_format_that_cannot_be_read_is_named(write, content, message):
 def test_cells_between_bars_are_not_vowpal_wabbit(write, first):
     path = write("rows", f"{first} | 2\n{first} | 4\n")
     assert delays.Empirical.from_csv(path, -1, header=False).mean == 3
+
+
+def test_a_log_in_a_workbook_or_a_stata_file_keeps_its_dates(write):
+    frame = by_hand().astype({"shown": "M8[s]", "bought": "M8[s]", "item": "category"})
+    rows = [
+        ["Shop, 2026"],
+        [],
+        frame.columns,
+        *frame.astype(object).where(frame.notna(), None).values,
+    ]
+    book = write("log.xlsx", workbook(notes=[["about the log"]], rows=rows))
+    columns = DELAYED | {"until": "2026-01-11", "covariates": ["age"]}
+    with pytest.raises(ValueError, match=r"sheets \['notes', 'rows'\]; name one in sheet="):
+        jb.Log.from_csv(book, **columns)
+    for log in (
+        jb.Log.from_csv(book, sheet="rows", skip_rows=1, **columns),
+        jb.Log.from_csv(write("log.dta", written(frame.to_stata)), **columns),
+    ):
+        pd.testing.assert_frame_equal(log.to_frame(), read(frame, covariates=["age"]).to_frame())
+
+
+def test_a_stata_measurement_with_one_labelled_value_is_not_made_categories(write):
+    frame, labels = FRAME.assign(a=[31, 45, 99, 27]), {"a": {99: "Unknown"}}
+    content = written(lambda file: frame.to_stata(file, write_index=False, value_labels=labels))
+    with pytest.raises(ValueError, match="'a', data row 3: 'Unknown' is not a finite number"):
+        envs.Classification.from_csv(write("rows.dta", content), "label")
+
+
+def test_a_sas_transport_file_keeps_its_zeros_and_its_last_rows(write):
+    frame = pd.DataFrame({"days": [0, 1.5, 0, 4], "remark": ""})
+    law = delays.Empirical.from_csv(write("rows.xpt", transport(frame)), "days")
+    assert law.values.tolist() == [0, 1.5, 0, 4]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "latin-1"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        pickle.dumps(FRAME),
+        written(lambda file: np.save(file, NUMBERS)),
+        written(FRAME.to_feather),
+        gzip.compress(b"label\n1\n"),
+        zipped({"mimetype": "", "content.xml": ""}),
+        np.random.default_rng(0).bytes(999),
+    ],
+    ids=range(6),
+)
+def test_any_other_binary_file_is_not_blamed_on_its_encoding(write, content, encoding):
+    with pytest.raises(ValueError, match=r"rows is a binary file(?!.*encoding)"):
+        envs.Classification.from_csv(write("rows", content), "label", encoding=encoding)
+
+
+def test_a_zip_of_two_tables_names_them(write):
+    with pytest.raises(ValueError, match=r"one table, and not \['a', 'b'\]"):
+        envs.Classification.from_csv(write("two.zip", zipped({"a": LIBSVM, "b": LIBSVM})), "label")
+
+
+@pytest.mark.parametrize("nest", [lambda x: {"age": x}, lambda x: [x, 0.5], lambda x: [str(x)]])
+def test_nested_values_are_not_made_categories(write, nest):
+    rows = [{"user": nest(20 + i % 3), "x": i % 5, "label": i % 2} for i in range(30)]
+    frame = pd.DataFrame(rows)
+    for path in (
+        write("rows.jsonl", "\n".join(map(json.dumps, rows))),
+        write("rows.parquet", frame.to_parquet()),
+        write("rows.csv", frame.to_csv(index=False)),
+    ):
+        with pytest.raises(ValueError, match=r"'user', data row 1.*is nested"):
+            envs.Classification.from_csv(path, "label")
+        assert envs.Classification.from_csv(path, "label", ignore="user").features.shape == (30, 2)
+    bands = frame.assign(user=["[0-10)", "[10-20]", "(20, 30]"] * 10)
+    assert envs.Classification.from_frame(bands, "label").features.shape == (30, 5)

@@ -1,4 +1,4 @@
-import gzip
+import csv
 import json
 from datetime import timedelta
 
@@ -122,8 +122,9 @@ REFUSED = {
     "'1.10' is the same number as the label '1.1'": ("x,bought\n1,1.1\n2,1.10\n3,2\n", {}),
     "'007' is the same number as the label '7'": ("x,bought\n1,7\n2,007\n3,2\n", {}),
     "line 4 has a stray or unclosed quote": (edited(3, 1, '"red'), {}),
-    "is a spreadsheet": (b"PK\x03\x04\xff\xfe", {}),
-    "does not end in .gz": (gzip.compress(text().encode()), {}),
+    "is not utf-8 text": (text().encode("utf-16"), {}),
+    r"evenly at each of \[',', '\|'\]; name the separator": ("a|b,bought\nx|y,1\nx|z,0\n", {}),
+    "leave out sheet=": (text(), {"sheet": "rows"}),
     "unknown encoding 'ansi-1'": (text(), {"encoding": "ansi-1"}),
     "no data rows": (text([]), {}),
 }
@@ -265,3 +266,51 @@ def test_a_decimal_comma_is_not_taken_for_the_separator(tmp_path, sep):
     assert delays.Empirical.from_csv(path, 0, header=False, decimal=",").mean == 2
     with pytest.raises(ValueError, match="'1,5' is not a number"):
         delays.Empirical.from_csv(path, 0, header=False)
+
+
+@pytest.mark.parametrize("header", [True, False])
+@pytest.mark.parametrize("sep", ",;\t|")
+def test_cells_may_hold_the_other_separators(tmp_path, sep, header):
+    for cells in (
+        ['a, "b"; c', "d|e"],
+        ["x;'y';z", "x;'w';z"],
+        ['1|"2"|3', "a\tb,c"],
+        ["a, b", "c, d"],
+    ):
+        rows = [["note", "days", "more"]] * header + [
+            [cells[i % 2], i, cells[0]] for i in range(12)
+        ]
+        with (path := tmp_path / "delays.csv").open("w", newline="") as file:
+            csv.writer(file, delimiter=sep).writerows(rows)
+        try:
+            law = delays.Empirical.from_csv(path, "days" if header else 1, header)
+        except ValueError as error:  # with no names, two separators may fit
+            assert not header, error  # noqa: PT017
+            assert "name the separator" in str(error)  # noqa: PT017
+        else:
+            assert law.values.tolist() == list(range(12))
+
+
+def test_dropping_many_rows_or_a_class_names_the_column_with_the_gaps():
+    frame = pd.DataFrame({"x": np.arange(90) % 7, "y": np.arange(90) % 3})
+    for gaps, loss in (
+        (frame.index >= 9, "keeps 9 of 90 rows; column 'x' has 81 gaps"),
+        (frame.y == 2, r"keeps 60 of 90 rows, and none of the classes \['2'\]; column 'x' has 30"),
+    ):
+        with pytest.warns(UserWarning, match=loss):
+            env = envs.Classification.from_frame(
+                frame.assign(x=frame.x.mask(gaps)), "y", missing="drop"
+            )
+        assert env.labels.tolist() == frame.y[~gaps].tolist()
+    with pytest.raises(ValueError, match="column 'x' has 60 gaps"):
+        envs.Classification.from_frame(
+            frame.assign(x=frame.x.mask(frame.y > 0)), "y", missing="drop"
+        )
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("length", "hours"), [("7d", 168), ("1w", 168), ("1d 12H", 36), ("90MIN", 1.5)]
+)
+def test_a_unit_that_pandas_deprecates_is_read_without_a_warning(length, hours):
+    assert delays.Empirical([timedelta(hours=hours)], time_per_round=length).mean == 1
