@@ -78,9 +78,7 @@ def rewards(
     """Read the rewards, with 0 where none has come. `came` marks the rows with a reward time."""
     at, values = table.find(column), amounts(table, column)
     absent = table.missing(at).to_numpy()
-    if (unread := ~np.isfinite(values) & ~absent).any():
-        problem = f"is not a finite number with decimal={table.decimal!r}, or true or false"
-        raise table.error(at, unread, problem)
+    table.finite_numbers(at, "write a number, true or false", absent | np.isfinite(values))
     if came is None:
         missing = absent if may_be_empty is None else absent & ~may_be_empty
         remedy = "write 0 for none, or give reward_time= if it may yet come"

@@ -155,9 +155,11 @@ class Table:
         """Parse a column, with NaN wherever a cell is not a plain number."""
         return self._columns[position].numbers
 
-    def finite_numbers(self, position: int, remedy: str = "correct it") -> np.ndarray:
+    def finite_numbers(
+        self, position: int, remedy: str = "correct it", skip: Any = False
+    ) -> np.ndarray:
         numbers = self.numbers(position)
-        if (bad := ~np.isfinite(numbers)).any():
+        if (bad := ~(np.isfinite(numbers) | skip)).any():
             problem = f"is not a finite number with decimal={self.decimal!r}; {remedy}"
             raise self.error(position, bad, problem + self._layout_hint)
         return numbers

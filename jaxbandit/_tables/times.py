@@ -32,14 +32,6 @@ _UNGUESSED = "%a %b %d %H:%M:%S %z %Y"  # as git and Twitter write a time
 PLACEHOLDER = "if it stands for no reward yet, leave the cell empty"
 
 
-class Times(NamedTuple):
-    """Numbers, or `datetime64` on one clock. NaN or NaT marks an empty cell."""
-
-    columns: list[np.ndarray]
-    until: np.ndarray | None
-    zone: datetime.tzinfo | None = None  # if there is one, the clock is UTC
-
-
 class _Dates(NamedTuple):
     values: np.ndarray  # in UTC where zoned, and otherwise as written
     zoned: np.ndarray
@@ -52,8 +44,11 @@ def read_times(
     until: Time | None,
     timezone: str | None,
     time_format: str | None,
-) -> Times:
-    """Put some columns and `until` on one clock. The first decides between numbers and dates."""
+) -> tuple[list[np.ndarray], np.ndarray | None, datetime.tzinfo | None]:
+    """Return some columns and `until` on one clock, and their zone. If there is one, that is UTC.
+
+    The first column decides between numbers and `datetime64`. NaN or NaT marks an empty cell.
+    """
     if time_format is None and _holds_numbers(table, positions[0]):
         if timezone is not None:
             raise ValueError(f"{table.source}: the times are plain numbers, so leave out timezone=")
@@ -63,7 +58,7 @@ def read_times(
                 f"{table.source}: column {table.name(positions[0])!r} holds plain numbers and not "
                 f"dates, so until must be a number too, not {until!r}"
             )
-        return Times(plain, None if until is None else np.asarray(until, float))
+        return plain, None if until is None else np.asarray(until, float), None
 
     columns = _dates(table, positions, time_format)
     zones = set().union(*(column.zones for column in columns))
@@ -78,7 +73,7 @@ def read_times(
     values = [
         _in_utc(table, at, column, local) for at, column in zip(positions, columns, strict=True)
     ]
-    return Times(values, _read_until(until, zone, shared is not None), zone)
+    return values, _read_until(until, zone, shared is not None), zone
 
 
 def _holds_numbers(table: Table, at: int) -> bool:
@@ -92,10 +87,7 @@ def _empty(table: Table, at: int) -> np.ndarray:
 
 
 def _numbers(table: Table, at: int) -> np.ndarray:
-    values = table.numbers(at)
-    if (unread := ~np.isfinite(values) & ~_empty(table, at)).any():
-        problem = f"is not a finite number with decimal={table.decimal!r}, as the other times are"
-        raise table.error(at, unread, problem)
+    values = table.finite_numbers(at, "write it as the other times are", _empty(table, at))
     filled = values[np.isfinite(values)]
     for digits, pattern in ((8, "%Y%m%d"), (12, "%Y%m%d%H%M"), (14, "%Y%m%d%H%M%S")):
         years = filled / 10 ** (digits - 4)

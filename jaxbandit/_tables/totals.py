@@ -56,14 +56,11 @@ def refuse_totals(table: Table) -> None:
 
 def _summary_words(table: Table, row: int) -> Iterator[tuple[int, bool]]:
     """Yield each column where only this row names a summary, and if "Total" opens the row."""
-    texts = [str(cell).strip() if _is_filled(cell) else "" for cell in table.cells.iloc[row]]
+    cells = table.cells.iloc[row]
+    texts = ["" if gap else str(x).strip() for x, gap in zip(cells, cells.isna(), strict=True)]
     for at, text in enumerate(texts):
         if _SUMMARY.search(text) and (table.text(at) == text).sum() == 1:
             yield at, bool(_TOTAL.fullmatch(text)) and not any(texts[:at])
-
-
-def _is_filled(cell: Any) -> bool:
-    return not pd.api.types.is_scalar(cell) or pd.notna(cell)
 
 
 def _agreement(

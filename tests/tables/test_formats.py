@@ -6,6 +6,7 @@ import math
 import pickle
 import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -94,6 +95,7 @@ FILES = {
     "old.dta": written(lambda file: FRAME.to_stata(file, write_index=False, version=114)),
     "new.dta": written(lambda file: FRAME.to_stata(file, write_index=False, version=118)),
     "table.xpt.gz": gzip.compress(transport(FRAME)),
+    "table.sas7bdat.gz": Path(__file__).with_name("table.sas7bdat.gz").read_bytes(),  # by ReadStat
     "mac.zip": zipped(
         {"data/": "", "data/a9a": LIBSVM, "data/.DS_Store": "?", "__MACOSX/data/._a9a": "?"}
     ),
