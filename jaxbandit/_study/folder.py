@@ -18,7 +18,7 @@ from .._engine.faults import Report
 from .._results import files
 from .assembly import Assembly
 from .blocks import Block
-from .frame import stored_cells
+from .frame import differing_settings, stored_cells
 
 _FINAL = "final."  # before the name of a per-run variable in a block's file
 _WORDING = {
@@ -28,22 +28,17 @@ _WORDING = {
 
 
 def differences(old: xr.Dataset, new: xr.Dataset) -> Iterator[str]:
-    """How cells that have the same labels in two studies differ."""
+    """Describe how cells that have the same labels in two studies differ."""
     earlier = {cell.name: cell for cell in stored_cells(old).values()}
     for cell in stored_cells(new).values():
         before = earlier.get(cell.name, cell)
         if before.identity != cell.identity:
-            changes = [
-                f"{dim} {name} ({before.settings[dim].get(name)} against {value})"
-                for dim, values in cell.settings.items()
-                for name, value in values.items()
-                if before.settings[dim].get(name) != value
-            ]
+            changes = differing_settings(before.settings, cell.settings, cell.settings)
             parts = [
                 _WORDING.get(part, part.replace("_", " "))
                 for part, value in vars(cell.identity).items()
                 if getattr(before.identity, part) != value
-                and part != "env_program"  # see "program"
+                and part not in ("env_program", "problem")  # see "program"
             ]
             yield f"{cell.name} differs in {', '.join(changes or parts)}"
 
@@ -56,7 +51,7 @@ class Folder:
             raise ValueError(f"out must be a folder, but {self.path} is a file")
 
     def earlier_frame(self) -> xr.Dataset | None:
-        """The last study begun here. Blocks do not depend on it, so damage to it is survived."""
+        """Read the plan of the last study begun here, unless it is missing or damaged."""
         try:
             return files.read_dataset(self.plan_file)
         except (FileNotFoundError, files.DamagedFileError):
@@ -74,8 +69,11 @@ class Folder:
         return self.path / "blocks" / digest(identity) / f"{number}.npz"
 
     def write(self, identity: str, number: int, block: Block) -> None:
+        report = block.report
+        errors = {x: report.round * (report.code == n) for n, x in enumerate(report.messages, 1)}
         trouble = [
-            {text: x.tolist() for text, x in kind.items() if x.any()} for kind in block.report
+            {text: np.int32(x).tolist() for text, x in kind.items() if x.any()}
+            for kind in (errors, report.warnings)
         ]
         header = {
             "format_version": files.FORMAT_VERSION,
@@ -90,13 +88,13 @@ class Folder:
             np.savez(
                 file,
                 header=np.frombuffer(json.dumps(header).encode(), np.uint8),
-                log=block.log,
+                log=block.curves,
                 delays=block.delays,
                 **{_FINAL + name: values for name, values in block.finals.items()},
             )
 
     def read(self, identity: str, number: int) -> Block | None:
-        """None if the block is missing, misplaced or fails its checksum: it is then redone."""
+        """Read a block; None if it is missing, misplaced or damaged, so that it is redone."""
         path = self._block_file(identity, number)
         try:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
@@ -115,8 +113,11 @@ class Folder:
         files.check_version(header.get("format_version"), path)
         if (header["identity"], header["block"]) != (identity, number):
             return None
-        trouble = ({text: np.array(x) for text, x in kind.items()} for kind in header["report"])
-        return Block(log, delays, finals, Report(*trouble))
+        errors, warned = header["report"]  # for each message, its round in each seed, or 0
+        rounds = np.array([[0] * len(delays), *errors.values()])
+        code, warned = np.argmax(rounds != 0, axis=0), {x: np.array(warned[x]) for x in warned}
+        report = Report(code, rounds[code, range(len(code))], warned, tuple(errors))
+        return Block(log, delays, finals, report)
 
     def restore(self, assembly: Assembly) -> list[tuple[tuple[int, ...], int]]:
         """Add every stored block to `assembly`. Returns the cells and blocks that are missing."""
@@ -130,7 +131,7 @@ class Folder:
         return missing
 
     def load(self) -> xr.Dataset:
-        """The result of the last study begun here, as far as it has come."""
+        """Open the result of the last study begun here, as far as it has come."""
         frame = self.earlier_frame()
         if frame is None:
             return files.read_dataset(self.result_file)

@@ -30,6 +30,7 @@ class Identity:
     variables: list[str]  # those of each checkpoint
     random_stream: int
     env_program: str | None = None
+    problem: dict[str, str] | None = None  # digests of the code that any policy would meet
     back_end: str | None = None
     compiler: str | None = None
     vectors: dict[str, int] = dataclasses.field(default_factory=dict)  # their lengths
@@ -54,13 +55,28 @@ class StoredCell(NamedTuple):
 
 
 def logged_variables(cells: Sequence[Identity]) -> list[str]:
-    """Those that a study keeps for each checkpoint."""
+    """List the variables that a study keeps for each checkpoint."""
     has_regret = any(cell.has_regret for cell in cells)
     return [name for name in cells[0].variables if has_regret or name != "regret"]
 
 
 def cell_name(labels: Iterable[Any]) -> str:
     return ", ".join(f"{dim} {label!r}" for dim, label in zip(CELL_DIMS, labels, strict=True))
+
+
+def differing_settings(first: Settings, other: Settings, dims: Iterable[str]) -> list[str]:
+    """Describe each setting that differs between two cells, in the components named by `dims`."""
+    return [
+        f"{dim} {name} ({first[dim].get(name)} against {other[dim].get(name)})"
+        for dim in dims
+        for name in first[dim] | other[dim]
+        if first[dim].get(name) != other[dim].get(name)
+    ]
+
+
+def text_variable(dims: Any, texts: Any) -> xr.Variable:
+    """Wrap strings for xarray, without its slow search for dates among them."""
+    return xr.Variable(dims, np.asarray(texts, object), fastpath=True)
 
 
 def cell_coordinates(
@@ -71,7 +87,7 @@ def cell_coordinates(
         texts["settings"][position] = json.dumps(settings)
         texts["identity"][position] = identity.as_text()
         texts["backend"][position] = identity.back_end
-    return {name: (CELL_DIMS, values) for name, values in texts.items()}
+    return {name: text_variable(CELL_DIMS, values) for name, values in texts.items()}
 
 
 def stored_cells(frame: xr.Dataset) -> dict[Position, StoredCell]:

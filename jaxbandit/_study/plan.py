@@ -21,7 +21,7 @@ from .._core import checks
 from .._core.errors import located
 from .._engine.calls import can_finish, check_rewards, concludes
 from .._engine.checkpoints import checkpoint_rounds, count_checkpoints, whole_number
-from .._engine.metrics import PER_RUN, Metrics, log_width
+from .._engine.metrics import PER_RUN, Metrics, curves_width
 from .._engine.pending import Capacity
 from .._engine.rounds import Setup
 from .._numerics.draws import STREAM_VERSION
@@ -30,7 +30,15 @@ from .._results.dims import CELL_DIMS, KINDS
 from .._results.files import FORMAT_VERSION
 from .._version import versions
 from . import labels, placement, sizing
-from .frame import Identity, Settings, cell_coordinates, cell_name, logged_variables, stored_cells
+from .frame import (
+    Identity,
+    Settings,
+    cell_coordinates,
+    cell_name,
+    logged_variables,
+    stored_cells,
+    text_variable,
+)
 from .grid import Grid, Resolved
 from .placement import Placement
 from .records import with_records
@@ -58,8 +66,8 @@ class PlannedCell:
 
     @property
     def memory(self) -> int:
-        """For one seed."""
-        width = log_width(self.setup.metrics.names, self.summary.lengths)
+        """The bytes that one seed needs."""
+        width = curves_width(self.setup.metrics.names, self.summary.lengths)
         entries = sizing.log_rows(len(self.checkpoints)) * width
         return self.summary.memory(self.capacity, entries)
 
@@ -86,7 +94,7 @@ def make_plan(
     failures: Mapping[str, str],
     stored: bool = False,
 ) -> tuple[Plan, xr.Dataset]:
-    """The plan, and the result's frame: its coordinates and attributes, without any numbers.
+    """Make the plan, and the result's frame: its coordinates and attributes, without numbers.
 
     A study that resumes an `earlier` one keeps its block size, so that its blocks stay of use.
     `failures` has the native compiler's error for each program on which it has failed.
@@ -170,7 +178,7 @@ def _coordinates(grid: Grid, resolved: list[Resolved]) -> dict[str, Any]:
         for cell in resolved:
             components[cell.position[axis]].append(getattr(cell, dim))
         entries = [labels.Described(alike) for alike in components]
-        coordinates[dim] = np.array(labels.complete_labels(grid.labels[dim], entries), object)
+        coordinates[dim] = text_variable(dim, labels.complete_labels(grid.labels[dim], entries))
         for name, values in labels.swept_numbers(entries).items():
             coordinates[f"{dim}_{name}"] = (dim, values)
     return coordinates | {"horizon": np.array(grid.horizons, object).astype(np.int64)}
@@ -189,12 +197,12 @@ def _plan_cells(
     hashes: dict[int, str] = {}
 
     def hashed(tree: Any) -> str:
-        """By identity, so that a data set is read once however many cells use it."""
+        """Hash a tree's leaves, once however many cells share it."""
         if id(tree) not in hashes:
             hashes[id(tree)] = digest(jax.tree.leaves(tree))
         return hashes[id(tree)]
 
-    axes = [coordinates[dim].tolist() for dim in CELL_DIMS]
+    axes = [np.asarray(coordinates[dim]).tolist() for dim in CELL_DIMS]
     rounds = {h: coordinates["t"][coordinates["t"] <= h].astype(np.int32) for h in axes[-1]}
     cells = []
     for position, policy, env, delay, horizon in resolved:
@@ -225,6 +233,7 @@ def _plan_cells(
             variables=metrics.names,
             random_stream=STREAM_VERSION,
             env_program=traced.env_program,
+            problem=traced.problem,
             back_end=placed.backend,
             compiler=fingerprint(placed.backend),
             vectors=traced.lengths,
@@ -253,7 +262,7 @@ def _plan_cells(
 
 
 def _warn_of_fallbacks(cells: list[PlannedCell]) -> None:
-    """Once for each cause, however many cells it touches."""
+    """Warn once for each cause of a fallback, however many cells it touches."""
     for cause, name in {cell.placement.fallback: cell.name for cell in reversed(cells)}.items():
         if cause:
             warnings.warn(

@@ -49,6 +49,20 @@ def test_a_control_that_is_wrongly_replaced_is_a_type_one_error():
     assert np.mean(np.max(rivals, 0) - control > z * 2**0.5) == pytest.approx(0.05, abs=0.015)
 
 
+def test_a_stop_for_harm_is_no_false_positive():
+    design = Design([400], inferiority=0.05, outcome="normal", control=0)
+    assert calibrated(design, target=0.025).superiority == pytest.approx(0.975, abs=0.006)
+
+
+@pytest.mark.thorough
+def test_a_windowed_design_is_calibrated_as_under_a_fixed_lag():
+    design, null = Design([100, 200]), envs.Bernoulli([0.3, 0.3])
+    sizes = {"horizon": 200, "seeds": 1000, "progress": False}
+    converting = delays.ByReward(delays.Uniform(0, 10))
+    windowed = calibrate(policies.Windowed(design, 10), null, converting, **sizes)
+    assert windowed.base.superiority == calibrate(design, null, LAG, **sizes).superiority
+
+
 @pytest.mark.parametrize(
     ("rules", "options", "message"),
     [
@@ -109,3 +123,6 @@ def test_the_manuals_study_gives_its_table():
         effect = table.loc[law, "effect"]
         found = table.loc[law, "null"]["superiority"], effect["chosen[1]"], effect["size"]
         np.testing.assert_allclose(found, np.float64(printed.split("|")), rtol=0.01, atol=0.004)
+    exec(samples(page, "python")[1], names)
+    errors = characteristics(names["result"])["superiority"]
+    np.testing.assert_allclose(errors, [0.96, 0.058], atol=0.005)
