@@ -31,6 +31,7 @@ from ._agent.steps import check, init, observe, observe_signal, select
 from ._core import retracing as _retracing
 from ._core.component import Component
 from ._core.context import Context
+from ._core.errors import SimulationError
 from ._core.fields import field
 from ._core.protocols import (
     Choice,
@@ -43,13 +44,13 @@ from ._core.protocols import (
     Policy,
     Spec,
 )
-from ._engine.faults import SimulationError
+from ._core.values import Feedback
 from ._engine.metrics import End, Final, Record, Snapshot
 from ._engine.rollout import Rollout, rollout
 from ._logs.evaluate import evaluate
 from ._logs.log import Log
 from ._logs.replay import replay
-from ._numerics.choices import choose_best, choose_random
+from ._numerics.choices import choose_best, choose_random, choose_top
 from ._study.grid import Cell
 from ._study.result import Result
 from ._study.simulate import simulate
@@ -68,6 +69,7 @@ __all__ = [
     "Delay",
     "End",
     "Environment",
+    "Feedback",
     "Final",
     "Log",
     "Oracle",
@@ -84,6 +86,7 @@ __all__ = [
     "check",
     "choose_best",
     "choose_random",
+    "choose_top",
     "classes",
     "delays",
     "draws",

@@ -19,10 +19,12 @@ from ._agent.agent import Agent
 from ._agent.steps import check, init, observe, observe_signal, select
 from ._backends.digest import digest
 from ._backends.tracing import trace
+from ._core import actions
 from ._core.component import as_arrays
 from ._core.context import Context
 from ._core.overlaps import guarded_jit
 from ._core.protocols import Clock, Environment, Policy
+from ._core.trees import tree_where
 from ._engine import calls, streams
 from ._engine.metrics import Snapshot
 from ._numerics import draws
@@ -30,7 +32,7 @@ from ._study import agreement
 from ._study.simulate import simulate
 from .classes import LinearFunctions, TabularFunctions
 from .delays import Uniform
-from .envs import Bernoulli, LinearBernoulli, Realizable, Sleeping
+from .envs import Bernoulli, Cascade, LinearBernoulli, Realizable, Sleeping
 
 __all__ = ["check_policy"]
 
@@ -48,10 +50,11 @@ def check_policy(policy: Policy, env: Environment | None = None, *, progress: bo
 
     Args:
         policy: the policy to check.
-        env: supplies contexts and rewards, and has arms masked at random. By default there are 4
-            arms with rewards in {0, 1}, and each kind of context is tried: 3 features for each arm,
-            3 covariates, an index below 4, and none of those. A policy may refuse a kind with a
-            `ValueError` that mentions the context, its features, its covariates or its index.
+        env: supplies contexts and rewards; one with a `draw` has arms masked at random. By default
+            there are 4 arms with rewards in {0, 1}, and each kind of context is tried: 3 features
+            for each arm, 3 covariates, an index below 4, none of those, and lastly slates. A policy
+            may refuse a kind with a `ValueError` that mentions the context, its features, its
+            covariates or its index. One that plays in a box needs `env`.
         progress: show which rule is being checked.
 
     Examples:
@@ -64,6 +67,8 @@ def check_policy(policy: Policy, env: Environment | None = None, *, progress: bo
     shown = {"bar_format": "{bar:12} {elapsed} {desc}", "leave": False, "disable": not progress}
     with tqdm(total=_RULES * len(sources), **shown) as bar:
         for kind, source in sources.items():
+            if kind == "slates" and passed:  # it is tried only for a policy that plays nothing else
+                break
             try:
                 _check_on(policy, source, functools.partial(_rule, policy, bar), passed)
             except AssertionError as error:
@@ -89,6 +94,7 @@ def _every_kind_of_context() -> dict[str, Environment]:
         "covariates": Realizable(LinearFunctions.random(4, dim=3, arms=4)),
         "an index": Realizable(TabularFunctions.random(4, contexts=4, arms=4)),
         "only arms": Bernoulli([0.2, 0.4, 0.6, 0.8]),
+        "slates": Cascade(Sleeping(LinearBernoulli(dim=3, arms=8), probability=0.9), slots=2),
     }
 
 
@@ -96,13 +102,11 @@ def _check_on(
     policy: Policy, env: Environment, rule: Callable[[str], Any], passed: set[str]
 ) -> None:
     """Check every rule, unless the policy traces just as in a check that has `passed`."""
-    env = Sleeping(env, probability=0.7)
+    env = env if env._responds else Sleeping(env, probability=0.7)
     calls.check_rewards(policy, env)
     key, world = jax.random.key(0), as_arrays(env)
     stream = jax.eval_shape(lambda: streams.open_env(world, key, _ROUNDS))
-    spec = jax.eval_shape(lambda x: streams.draw_round(world, x, jnp.int32(1)), stream).spec(
-        _ROUNDS
-    )
+    spec = jax.eval_shape(streams.first_round, world, stream).spec(_ROUNDS)
 
     def one_round(policy: Policy, key: Array, context: Context) -> Any:
         state, clock = as_arrays(policy.init(key, spec)), Clock(jnp.int32(1), jnp.int32(0))
@@ -111,6 +115,7 @@ def _check_on(
         return calls.observe(policy, state, ticket, jnp.ones(()), clock), decision
 
     with rule("be jittable, with a state whose form never changes"):
+        actions.require_playable(policy, spec.context)
         arguments = as_arrays(policy), key, spec.context
         program, again = (digest(trace(one_round, *arguments).program) for _ in range(2))
     with rule("be pure, drawing only from its key"):
@@ -122,15 +127,14 @@ def _check_on(
     @guarded_jit
     def run(keys: Array) -> tuple[Agent, Context]:
         """Return agents before and after some rounds, and the contexts with the most arms."""
-        stream = streams.open_env(world, key, _ROUNDS)
-        rounds = jnp.arange(1, _ROUNDS + 1, dtype=jnp.int32)
-        drawn = jax.vmap(lambda t: streams.draw_round(world, stream, t))(rounds)
         sizes: Any = {"horizon": _ROUNDS + 1, "signals": spec.signals}
         fresh = jax.vmap(lambda key: init(policy, key, spec.context, **sizes))(keys)
-        played = jax.vmap(_play_shuffled, (0, 0, None))(fresh, keys, drawn)
+        played, seen = jax.vmap(_play_shuffled, (0, 0, None))(fresh, keys, world)
         agents = jax.tree.map(lambda x, y: jnp.concatenate([x, y[:1]]), played, fresh)
-        widest = jnp.argsort(-jnp.sum(drawn.context.mask, axis=1))[np.array([0, _ROUNDS // 2])]
-        return agents, jax.tree.map(lambda stack: stack[widest], drawn.context)
+        seen = jax.tree.map(lambda stack: stack[0].reshape(-1, *stack.shape[3:]), seen)
+        counts = jnp.zeros(_ROUNDS) if seen.available is None else seen.available.sum(axis=1)
+        widest = jnp.argsort(-counts)[np.array([0, _ROUNDS // 2])]
+        return agents, jax.tree.map(lambda stack: stack[widest], seen)
 
     with rule("be vmappable"):
         agents, contexts = jax.device_get(run(jax.random.split(key, _SEEDS)))
@@ -197,24 +201,29 @@ def _compare_back_ends(policy: Policy, env: Environment) -> None:
         )
 
 
-def _play_shuffled(first: Agent, key: Array, drawn: streams.Round) -> Agent:
+def _play_shuffled(first: Agent, key: Array, env: Environment) -> tuple[Agent, Context]:
     """Decide a few rounds, then hand in their rewards in a random order, and again."""
+    opened = streams.open_env(env, jax.random.key(0), _ROUNDS)
 
-    def decide(agent: Agent, current: streams.Round) -> tuple[Agent, Any]:
+    def decide(carry: tuple[Agent, streams.Stream], _: Any) -> tuple[Any, Any]:
+        agent, world = carry
+        current = streams.draw_round(env, world, t := agent.round + 1)
         agent, decision = select(agent, key, current.context)
-        if current.signals is not None:
-            signals = current.signals[decision.action]
-            agent = observe_signal(agent, decision, np.arange(len(signals)), signals)
-        return agent, (decision, current.rewards[decision.action])
+        world, (reward, _, signals, seen, done) = streams.respond(
+            env, world, t, current, decision.action
+        )
+        if signals is not None:
+            agent = observe_signal(agent, decision, np.arange(len(signals)), signals, where=seen)
+        world = world if done is None else tree_where(done, opened, world)
+        return (agent, world), ((decision, reward), current.context)
 
-    def batch(agent: Agent, stretch: streams.Round) -> tuple[Agent, Any]:
-        agent, tickets = lax.scan(decide, agent, stretch)
+    def batch(carry: tuple[Agent, streams.Stream], _: Any) -> tuple[Any, Context]:
+        (agent, world), (tickets, contexts) = lax.scan(decide, carry, length=_BATCH)
         order = jnp.argsort(draws.uniform(draws.fork(key, agent.round), (_BATCH,)))
-        shuffled = jax.tree.map(lambda stack: stack[order], tickets)
-        return lax.scan(lambda one, ticket: (observe(one, *ticket), None), agent, shuffled)
+        return (observe(agent, *jax.tree.map(lambda x: x[order], tickets)), world), contexts
 
-    stretches = jax.tree.map(lambda stack: stack.reshape(-1, _BATCH, *stack.shape[1:]), drawn)
-    return lax.scan(batch, first, stretches)[0]
+    (agent, _), contexts = lax.scan(batch, (first, opened), length=_ROUNDS // _BATCH)
+    return agent, contexts
 
 
 @guarded_jit
@@ -225,15 +234,18 @@ def _decisions(agent: Agent, context: Context) -> tuple[Array, Array]:
 
 
 def _check_propensities(agent: Agent, context: Context) -> None:
-    actions, propensities = map(np.asarray, _decisions(agent, context))
-    assert np.asarray(context.mask)[actions].all(), "it played an arm that was not available"
-    for arm in np.unique(actions):
-        claims, share = propensities[actions == arm], np.mean(actions == arm)
+    if context.box is not None:  # a density cannot be told from so few draws
+        return
+    played, propensities = map(np.asarray, _decisions(agent, context))
+    assert np.asarray(context.mask)[played].all(), "it played an arm that was not available"
+    for action in np.unique(played, axis=0):
+        same, arm = (played == action).reshape(_TRIALS, -1).all(axis=1), action.tolist()
+        claims, share = propensities[same], np.mean(same)
         if (claims := claims[~np.isnan(claims)]).size:
-            assert 0 < claims.min() <= claims.max() <= 1 + 1e-6, f"arm {arm}'s is not in (0, 1]"
+            assert 0 < claims.min() <= claims.max() <= 1 + 1e-6, f"that of {arm} is not in (0, 1]"
             # A claim may be an estimate. What must be unbiased is its inverse, the arm's weight.
             claim = 1 / np.mean(1 / claims, dtype=float)
             slack = 5 * np.sqrt(max(claim * (1 - claim), 0) / _TRIALS) + 8 / _TRIALS
             assert abs(share - claim) <= slack, (
-                f"it claims {claim:.3f} for arm {arm}, which it played {share:.3f} of the time"
+                f"it claims {claim:.3f} for {arm}, which it played {share:.3f} of the time"
             )

@@ -37,25 +37,35 @@ class Shapes(NamedTuple):
     features: tuple[int, ...] | None
     covariates: tuple[int, ...] | None
     position: tuple[int, ...] | None  # of the index
-    arms: int
+    box: tuple[int, ...] | None
+    form: Any  # as in `Context`
 
     @classmethod
     def of(cls, context: object) -> Self:
-        (features, covariates, index, _), arms = _checked(context).tree_flatten()
-        shapes = [x if x is None else np.shape(x) for x in (features, covariates, index)]
-        return cls._make([*shapes, arms])
+        given = _checked(context)
+        arrays = given.features, given.covariates, given.index, given.box
+        return cls._make([*(x if x is None else np.shape(x) for x in arrays), given._form])
 
     @staticmethod
     def rows(context: Context) -> tuple[int, ...]:
-        """The leading axes of a stack of contexts."""
-        ranks = zip(_checked(context).tree_flatten()[0], (2, 1, 0, 1), strict=True)
+        """Find the leading axes of a stack of contexts."""
+        ranks = zip(_checked(context).tree_flatten()[0], (2, 1, 0, 1), strict=False)
         return max(
             (np.shape(x)[: np.ndim(x) - rank] for x, rank in ranks if x is not None), default=()
         )
 
+    @property
+    def arms(self) -> int:
+        return self.blank.arms
+
+    @property
+    def blank(self) -> Context:
+        """A context of zeros, on the host."""
+        *leaves, box = (shape if shape is None else np.zeros(shape) for shape in self[:4])
+        return Context.tree_unflatten(self.form, [*leaves, None, box])
+
     def zeros(self) -> Context:
-        leaves = [shape if shape is None else np.zeros(shape) for shape in self[:3]]
-        return canonical(Context.tree_unflatten(self.arms, [*leaves, None]))
+        return canonical(self.blank)
 
     def __str__(self) -> str:
         return repr(jax.eval_shape(self.zeros))

@@ -10,10 +10,12 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from .._core import actions
 from .._core.abilities import require
 from .._core.checks import is_traced
 from .._core.component import as_arrays
 from .._core.context import Context
+from .._core.errors import SimulationError
 from .._core.overlaps import guarded_jit
 from .._core.trees import all_finite, map_nodes, same_form
 from .._engine import calls, faults
@@ -78,6 +80,7 @@ def learn(
     """
     require_agent(agent)
     agent._require_single()
+    actions.require_one_arm(agent._form.context.blank, "learn")
     xp = jnp if is_traced(*jax.tree.leaves((context, action, reward, propensity))) else np
     if isinstance(context, Sequence):
         if not (len(context) or np.size(action) or np.size(reward)):
@@ -169,6 +172,4 @@ def _refuse_bad_row(before: Agent, after: Agent) -> None:
     old, new = before._counts(), after._counts()
     if new.fault and not old.fault:
         row = faults.history_row(new.fault_round) - old.learnt
-        raise faults.SimulationError(
-            f"row {row} of the history: {list(Fault)[new.fault - 1].message}"
-        )
+        raise SimulationError(f"row {row} of the history: {list(Fault)[new.fault - 1].message}")

@@ -147,7 +147,15 @@ class Ledger(NamedTuple):
 
 def _mark(action: Array, read: Decision) -> Array:
     """Summarise a decision as a number above 0, which other rounding moves by at most 1."""
-    leaves = lax.stop_gradient(jax.tree.leaves((read.propensity, read.memo)))
+    point = action if jnp.issubdtype(action.dtype, jnp.floating) else None
+    if point is not None:
+        action = jnp.int32(0)
+    elif action.ndim:  # a slate
+        action = _hash(jnp.arange(len(action), dtype=jnp.int32), action * _STEPS).sum(
+            dtype=jnp.int32
+        )
+        action &= 2**18 - 1
+    leaves = lax.stop_gradient(jax.tree.leaves((read.propensity, read.memo, point)))
     numbers = [
         jnp.ravel(x).astype(jnp.float32) for x in leaves if jnp.issubdtype(x.dtype, jnp.number)
     ]

@@ -11,9 +11,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from .._core import actions
 from .._core.checks import is_traced
 from .._core.component import as_arrays
 from .._core.context import Context, canonical
+from .._core.errors import SimulationError
 from .._core.masking import update_where
 from .._core.overlaps import guarded_jit
 from .._core.protocols import Clock, Decision, Policy, State
@@ -65,8 +67,10 @@ def init(
     horizon = whole_number("horizon", horizon, MAX_HORIZON)
     if signals not in (None, 0):
         signals = whole_number("signals", signals, MAX_HORIZON)
+    shapes = Shapes.of(context)
+    actions.require_playable(policy, context)
     driven = as_arrays(Totalling(policy) if calls.takes_totals(policy) else policy)
-    return _init(driven, draws.as_key(key), context, Shapes.of(context), horizon, signals)
+    return _init(driven, draws.as_key(key), context, shapes, horizon, signals)
 
 
 def select(agent: Agent, key: Array, context: Context) -> tuple[Agent, Decision]:
@@ -180,7 +184,7 @@ def check(run: Agent | Rollout) -> None:
         raise TypeError("check needs values: return the run from jit, vmap or scan, then check it")
     report = run.report if isinstance(run, Rollout) else run._report()
     if trouble := report.trouble():
-        raise faults.SimulationError(trouble)
+        raise SimulationError(trouble)
     faults.issue_warnings(report.warnings, report.place)
 
 
@@ -261,17 +265,26 @@ def _observe_row(agent: Agent, row: tuple[Decision, Any, ArrayLike, Any], _: Non
     _require(decision, Decision, _NOT_A_DECISION)
     live, value = jnp.asarray(True if where is None else where, bool), jnp.asarray(value, float)
     ticket = as_arrays(calls.ticket_of(decision))
-    if value.ndim or live.ndim or any(map(jnp.ndim, ticket[:3])):
+    context = agent._form.context.blank
+    like = context._some_action
+    if value.ndim or live.ndim or any(map(jnp.ndim, ticket[1:3])):
         raise ValueError("one decision takes one reward; for more, pass a list of decisions")
-    if not all(jnp.issubdtype(x.dtype, jnp.integer) for x in (ticket.action, ticket.round)):
-        raise TypeError("a decision's action and round must be integers, as select returned them")
+    if (ticket.action.shape, ticket.action.dtype.kind, ticket.round.dtype.kind) != (
+        like.shape,
+        like.dtype.kind,
+        "i",
+    ):
+        raise TypeError(
+            "a decision's action and round must be integers, or a point in the box, as select "
+            "returned them"
+        )
     if index is not None:
         index = jnp.asarray(index)
         if index.ndim or not jnp.issubdtype(index.dtype, jnp.integer):
             raise TypeError(
                 f"a signal's index must be one integer, not {index.dtype}{[*index.shape]}"
             )
-    ticket = ticket._replace(action=jnp.int32(ticket.action), round=jnp.int32(ticket.round))
+    ticket = ticket._replace(action=ticket.action.astype(like.dtype), round=jnp.int32(ticket.round))
     clock = Clock(agent.round, agent.pending)
 
     def take_in(state: State) -> State:
@@ -282,10 +295,12 @@ def _observe_row(agent: Agent, row: tuple[Decision, Any, ArrayLike, Any], _: Non
     state = take_in(old) if where is None else update_where(live, take_in, old)
     read = calls.leaves_read_on_arrival(policy, old, ticket)
     if index is None:
-        ledger, flags = ledger.settle(ticket, read, live), calls.reward_flags(policy, value)
+        ledger = ledger.settle(ticket, read, live)
+        flags = calls.reward_flags(agent.policy, value, context.slots)
     else:
-        beyond = agent._form.signals is not None and index >= agent._form.signals
-        flags = {Fault.BAD_SIGNAL: ~jnp.isfinite(value), Fault.BAD_INDEX: (index < 0) | beyond}
+        count = context.slots if agent._form.signals is None else agent._form.signals
+        flags = calls.signal_flags(agent.policy, value, True, context.slots)
+        flags[Fault.BAD_INDEX] = (index < 0) | (count is not None and index >= count)
         ledger = ledger.signalled(ticket, read, live)
     return agent._advanced(ledger.noting(flags, live), state, live)
 

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .._core.arms import Round
 from .._core.context import Context
 from .._core.protocols import Delay, Environment, Outcome
 from .._engine import rounds, streams
@@ -27,16 +28,19 @@ from .tracing import INTEGER, SEED, trace
 def world_digests(
     env: Environment, law: Delay, metrics: Metrics, drawing: EnvProgram, horizon: int
 ) -> dict[str, str]:
-    """Hash the environment's updates, the delay law and the comparator."""
-    spec = drawing.round.spec(horizon)
+    """Hash the environment's answers, the delay law and the comparator."""
+    spec = drawing.first.spec(horizon)
     number: Any = jax.ShapeDtypeStruct((), jnp.result_type(float))
 
-    def update(env: Any, stream: streams.Stream, arm: Array, t: Array, delay: Array) -> Any:
+    def update(
+        env: Any, stream: streams.Stream, drawn: Round, action: Array, t: Array, delay: Array
+    ) -> Any:
         def would_play(context: Context) -> Array:
-            return lax.optimization_barrier((arm, context))[0]
+            return lax.optimization_barrier((action, context))[0]
 
         prepared = env._prepare(stream.state, stream.key(t), would_play)
-        return prepared, env._delay(stream.state, delay), env.update(stream.state, arm)
+        answered = streams.respond(env, stream, t, drawn, action)
+        return prepared, env._delay(stream.state, delay), answered
 
     def open_delay(law: Any, seed: Array) -> streams.Stream:
         return streams.open_stream(law, seed_key(seed), streams.DELAY_STREAM, spec)
@@ -44,10 +48,11 @@ def world_digests(
     def draw_delay(law: Any, stream: streams.Stream, t: Array, outcome: Outcome) -> Any:
         return streams.draw_delays(law, stream, t, outcome, spec.signals or 0)
 
-    context, opened = drawing.round.context, trace(open_delay, law, SEED)
-    outcome = Outcome(INTEGER, number, None if drawing.round.means is None else number, context)
+    (first, feedback), opened = drawing.first, trace(open_delay, law, SEED)
+    context, action = first.context, jax.eval_shape(lambda: spec.context._some_action)
+    outcome = Outcome(action, number, feedback.regret, context)
     drawn = trace(draw_delay, law, opened.result, INTEGER, outcome)
-    updated = trace(update, env, drawing.stream, INTEGER, INTEGER, number)
+    updated = trace(update, env, drawing.stream, first, action, INTEGER, number)
     advice = None
     if metrics.comparator is not None:
         advice = trace(lambda f, x: f(x), metrics.comparator, context).program
@@ -60,7 +65,7 @@ def world_digests(
 
 def record_digests(setup: Setup, drawing: EnvProgram, horizon: int) -> dict[str, str]:
     """Hash each record, as it is traced for this policy."""
-    spec, records, finals = drawing.round.spec(horizon), setup.metrics.records, setup.metrics.finals
+    spec, records, finals = drawing.first.spec(horizon), setup.metrics.records, setup.metrics.finals
     if not (records or finals):
         return {}
 

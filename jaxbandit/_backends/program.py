@@ -11,11 +11,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import ClosedJaxpr
 
+from .._core.arms import Round
 from .._core.protocols import Environment
 from .._engine import ending, rounds, streams
 from .._engine.pending import Capacity
 from .._engine.rounds import Run, Setup
-from .._engine.streams import Round, Stream
+from .._engine.streams import Answered, Stream
 from .._numerics.draws import seed_key
 from .digest import digest, digest_with_size
 from .interface import Stage
@@ -65,12 +66,13 @@ class EnvProgram:
 
         # Apart from the stages, so that `merge` knows the same environment in an earlier release.
         traced = trace(one_round, env, SEED, INTEGER)
-        self.stream, self.round = traced.result
-        self.digest = digest(traced.program, str(self.round.context))
+        self.stream = traced.result[0]
+        self.first: Answered = trace(streams.first_round, env, self.stream).result
+        self.digest = digest(traced.program, str(self.first.round.context))
         self.stages = [_stage(trace(open_env, env, SEED).program, [*_each(False, env), True])]
         self.drawn, self.chunk = None, horizon
         if ahead:
-            one = self.round._replace(signals=None)
+            one = self.first.round._replace(signals=None)
             self.chunk = max(1, min(_CHUNK_BYTES // size_of(one), 256, horizon))
             self.drawn = jax.tree.map(lambda x: x.update(shape=(self.chunk, *x.shape)), one)
             stacks = _each(True, self.drawn)
@@ -92,13 +94,13 @@ class RunProgram:
         self,
         setup: Setup,
         stream: Stream | None,
-        one_round: Round,
+        first: Answered,
         drawn: Round | None,
         capacity: Capacity,
         rows: int,
         horizon: int,
     ) -> None:
-        spec = one_round.spec(horizon)
+        spec = first.spec(horizon)
 
         def start(setup: Setup, stream: Stream, seed: Array) -> Run:
             return rounds.start(setup, stream, seed_key(seed), spec, capacity, rows)

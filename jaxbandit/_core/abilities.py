@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .component import parts
-from .context import Context
+from .context import ARM, Context
 from .values import ANY_REWARD, Clock, Decision, Flags, Spec, State
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -224,10 +224,14 @@ class Checks:
     """Saying when a run cannot be trusted."""
 
     _needs: ClassVar[Needs] = Needs.FAILURES
+    _plays: ClassVar[tuple[str, ...]] = (ARM,)  # a built-in `select`; empty where `base` decides
 
     @property
     def reward_range(self) -> tuple[float, float]:
-        """The lowest and highest reward that this policy can learn from. Others stop the run."""
+        """The lowest and highest reward that this policy can learn from. Others stop the run.
+
+        On a slate, a policy that takes signals is held to it in each of those instead.
+        """
         return ANY_REWARD
 
     def errors(self, state: State) -> Flags:

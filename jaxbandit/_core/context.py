@@ -1,7 +1,7 @@
 """What a policy sees before it acts."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +14,18 @@ from .errors import located
 
 Values = ArrayLike | Sequence[Any]  # an array, or lists that make one
 
+_LEAVES = "features", "covariates", "index", "available", "box"
+ARM, SLATE, BOX = "one arm", "a slate", "a point in a box"  # the kinds of action
+
+
+class Slate(NamedTuple):
+    arms: int
+    slots: int
+
 
 @jax.tree_util.register_pytree_with_keys_class
 class Context:
-    """One round's side information.
+    """One round's side information, and what kind of action it asks for: by default, one arm.
 
     Args:
         features: `[arms, dim]`, describing the arms. Linear policies share one parameter.
@@ -25,19 +33,26 @@ class Context:
         index: the number of this context, for tabular classes.
         available: `[arms]` booleans; by default every arm can be played.
         arms: how many arms there are, where neither `features` nor `available` says.
+        slots: asks for a *slate*: so many distinct, available arms, in order.
+        box: `(low, high)`. It asks for a real array of their shape, within them. There are then no
+            arms, and so no `features` or `available`.
 
     Examples:
         >>> import jaxbandit as jb
         >>> jb.Context(covariates=[0.5, 1.0], available=[True, False, True])
         Context(available[3], covariates[2], arms=3)
+        >>> jb.Context(arms=16, slots=4), jb.Context(box=(0.0, 10.0))
+        (Context(arms=16, slots=4), Context(box[]))
     """
 
-    __slots__ = ("arms", "available", "covariates", "features", "index")
+    __slots__ = ("_form", "_hidden", "available", "box", "covariates", "features", "index")
     features: Any
     covariates: Any
     index: Any
     available: Any
-    arms: int
+    box: Any  # [2, ...], so that `low, high = context.box`
+    _form: int | Slate | None  # the static part: the arms, a slate's sizes, or None for a box
+    _hidden: Any  # what was drawn with it. That is no leaf, so no policy is ever given it.
 
     def __init__(
         self,
@@ -47,6 +62,8 @@ class Context:
         index: ArrayLike | None = None,
         available: Values | None = None,
         arms: int | None = None,
+        slots: int | None = None,
+        box: Values | None = None,
     ) -> None:
         self.features = _array(features, float)
         self.covariates = _array(covariates, float)
@@ -67,7 +84,15 @@ class Context:
                 raise checks.fail(self, "no arm is available; every round needs at least one")
         if index is not None and (np.ndim(index) or jnp.result_type(index).kind not in "iu"):
             raise TypeError(f"Context: index must be one integer, not {index!r}")
-        self.arms = self._count_arms(arms)
+        self.box, self._form, self._hidden = None, None, None
+        if box is None:
+            self._form = self._count_arms(arms)
+            if slots is not None:
+                self._form = Slate(self.arms, self._count_slots(slots))
+        elif any(given is not None for given in (features, available, arms, slots)):
+            raise checks.fail(self, "a box has no arms; give it only covariates or an index")
+        else:
+            self.box = self._bounds(box)
 
     @classmethod
     def stack(
@@ -78,6 +103,7 @@ class Context:
         index: Values | None = None,
         available: Values | None = None,
         arms: int | None = None,
+        slots: int | None = None,
     ) -> Self:
         """The contexts of n rounds, for `learn`, `jax.vmap` or `lax.scan`.
 
@@ -87,6 +113,7 @@ class Context:
             index: `[n]` integers.
             available: `[n, arms]` booleans.
             arms: how many arms there are, where neither `features` nor `available` says.
+            slots: how many arms a slate holds, if the action is one.
 
         Returns:
             One `Context` whose arrays have a leading axis of n.
@@ -106,8 +133,38 @@ class Context:
             raise ValueError("Context.stack: available must hold booleans, not arm numbers")
         row = {name: np.ones(shapes[name][1:], stacks[name].dtype) for name in shapes}
         with located("each row of Context.stack"):
-            arms = cls(**row, arms=arms).arms
-        return cls.tree_unflatten(arms, stacks.values())
+            form = cls(**row, arms=arms, slots=slots)._form
+        return cls.tree_unflatten(form, stacks.values())
+
+    def replace(self, **changes: Any) -> Self:
+        """Copy the context with `changes` to its arguments, such as `available=`.
+
+        An environment's `respond` accepts the copy in place of the context that it gave.
+        """
+        sizes = {"arms": None if self._form is None else self.arms, "slots": self.slots}
+        changed = type(self)(**{name: getattr(self, name) for name in _LEAVES} | sizes | changes)
+        return changed._holding(self._hidden)
+
+    def _holding(self, hidden: Any) -> Self:
+        context = self.tree_unflatten(self._form, self.tree_flatten()[0])
+        context._hidden = hidden
+        return context
+
+    def _count_slots(self, slots: int) -> int:
+        if not isinstance(slots, int | np.integer) or not 1 <= slots <= self.arms:
+            rule = f"slots must be a whole number from 1 to the {self.arms} arms"
+            raise checks.fail(self, f"{rule}, not {slots!r}")
+        return int(slots)
+
+    def _bounds(self, box: Any) -> Any:
+        if not (isinstance(box, tuple | list) or np.ndim(box)) or len(box) != 2:
+            raise checks.fail(self, f"box must be (low, high), not {box!r}")
+        ends = [_array(end, float) for end in box]
+        xp: Any = np if all(map(_on_host, ends)) else jnp
+        low, high = bounds = xp.stack(xp.broadcast_arrays(*ends))
+        if xp is np and not (low.size and np.isfinite(bounds).all() and np.all(low <= high)):
+            raise checks.fail(self, f"box must hold finite numbers with low ≤ high, not {box!r}")
+        return bounds
 
     def _count_arms(self, arms: int | None) -> int:
         sized = {"features": self.features, "available": self.available}
@@ -117,34 +174,63 @@ class Context:
                 raise checks.fail(self, f"arms must be a whole number at least 1, not {arms!r}")
             counts["arms"] = int(arms)
         if not counts:
-            raise checks.fail(self, "give arms=, or features with one row per arm")
+            raise checks.fail(self, "give arms=, features with one row per arm, or box=")
         if len(set(counts.values())) > 1:
             raise checks.fail(self, f"the numbers of arms disagree: {counts}")
         return counts.popitem()[1]
+
+    @property
+    def arms(self) -> int:
+        """K, the number of arms. A box has none, and raises `ValueError`."""
+        if self._form is None:
+            raise ValueError(f"this context has no arms: it asks for {BOX}, within context.box")
+        return self._form.arms if isinstance(self._form, Slate) else self._form
+
+    @property
+    def slots(self) -> int | None:
+        """The length of a slate, or None if the action is no slate."""
+        return self._form.slots if isinstance(self._form, Slate) else None
 
     @property
     def mask(self) -> jax.Array:
         """`available`, or all true where none was given."""
         return jnp.ones(self.arms, bool) if self.available is None else self.available.astype(bool)
 
-    def tree_flatten(self) -> tuple[tuple[Any, ...], int]:
-        return (self.features, self.covariates, self.index, self.available), self.arms
+    @property
+    def _kind(self) -> str:
+        return BOX if self._form is None else SLATE if self.slots else ARM
 
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[GetAttrKey, Any]], int]:
-        names = ("features", "covariates", "index", "available")
-        return [(GetAttrKey(name), getattr(self, name)) for name in names], self.arms
+    @property
+    def _some_action(self) -> jax.Array:
+        """An action of the right shape and dtype, to trace with."""
+        if self._kind == BOX:
+            return jnp.asarray(self.box[0], float)
+        return jnp.arange(self.slots, dtype=jnp.int32) if self.slots else jnp.int32(0)
+
+    def tree_flatten(self) -> tuple[tuple[Any, ...], Any]:
+        leaves = self.features, self.covariates, self.index, self.available
+        return (leaves if self._form else (*leaves, self.box)), self._form
+
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[GetAttrKey, Any]], Any]:
+        return list(zip(map(GetAttrKey, _LEAVES), self.tree_flatten()[0], strict=False)), self._form
 
     @classmethod
-    def tree_unflatten(cls, arms: int, leaves: Any) -> Self:
+    def tree_unflatten(cls, form: Any, leaves: Any) -> Self:
         context = object.__new__(cls)
-        context.features, context.covariates, context.index, context.available = leaves
-        context.arms = arms
+        context.features, context.covariates, context.index, context.available, *box = leaves
+        context.box, context._form, context._hidden = box[0] if box else None, form, None
         return context
 
     def __repr__(self) -> str:
-        given = {name: getattr(self, name) for name in self.__slots__ if name != "arms"}
-        shapes = [f"{name}{list(np.shape(x))}" for name, x in given.items() if x is not None]
-        return f"Context({', '.join([*shapes, f'arms={self.arms}'])})"
+        given = {name: getattr(self, name) for name in sorted(_LEAVES)}
+        parts = [
+            f"{name}{list(np.shape(x)[name == 'box' :])}"
+            for name, x in given.items()
+            if x is not None
+        ]
+        parts += [f"arms={self.arms}"] if self._form else []
+        parts += [f"slots={self.slots}"] if self.slots else []
+        return f"Context({', '.join(parts)})"
 
 
 def _on_host(value: Any) -> bool:
@@ -161,7 +247,7 @@ def _array(value: Any, dtype: type | None) -> Any:
 
 def canonical(context: Context) -> Context:
     """Cast a context to the dtypes that policies are traced with."""
-    leaves, arms = context.tree_flatten()
-    dtypes: tuple[type, ...] = (float, float, jnp.int32, bool)
-    cast = [x if x is None else jnp.asarray(x, to) for x, to in zip(leaves, dtypes, strict=True)]
-    return Context.tree_unflatten(arms, cast)
+    leaves, form = context.tree_flatten()
+    dtypes: tuple[type, ...] = (float, float, jnp.int32, bool, float)
+    cast = [x if x is None else jnp.asarray(x, to) for x, to in zip(leaves, dtypes, strict=False)]
+    return Context.tree_unflatten(form, cast)

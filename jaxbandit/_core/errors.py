@@ -1,7 +1,11 @@
-"""Saying where an error arose."""
+"""The error of a faulty run, and saying where an error arose."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+
+class SimulationError(ValueError):
+    """A run met something that makes its numbers wrong."""
 
 
 @contextmanager
@@ -10,7 +14,7 @@ def located(place: str, also: tuple[type[Exception], ...] = ()) -> Iterator[None
     try:
         yield
     except Exception as error:
-        if type(error) in (ValueError, TypeError):
+        if type(error) in (ValueError, TypeError, SimulationError):
             raise type(error)(f"{place}: {error}") from error
         if isinstance(error, also):
             raise ValueError(f"{place}: {error}") from error

@@ -10,9 +10,22 @@ from typing import ClassVar
 from jax import Array
 
 from .abilities import Checks, Queries, Signals, Stopping
+from .arms import Round
 from .component import Component
-from .context import Context
-from .values import ANY_REWARD, UNIT_INTERVAL, Choice, Clock, Decision, Flags, Outcome, Spec, State  # noqa: F401
+from .context import ARM, Context
+from .trees import same_form
+from .values import (  # noqa: F401
+    ANY_REWARD,
+    UNIT_INTERVAL,
+    Choice,
+    Clock,
+    Decision,
+    Feedback,
+    Flags,
+    Outcome,
+    Spec,
+    State,
+)
 
 # What `Environment.draw` returns: a context, means and rewards, and perhaps signals.
 Drawn = tuple[Context, Array | None, Array] | tuple[Context, Array | None, Array, Array]
@@ -78,7 +91,7 @@ class Policy(Component, Signals, Stopping, Queries, Checks):
     def select(
         self, state: State, key: Array, context: Context, clock: Clock
     ) -> tuple[State, Choice]:
-        """Choose an arm among those in `context.mask`.
+        """Choose an arm among those in `context.mask`, or the slate or point that it asks for.
 
         Args:
             state: as the last call left it.
@@ -108,7 +121,10 @@ class Policy(Component, Signals, Stopping, Queries, Checks):
 
 
 class Environment(Component):
-    """A source of rounds. Implement `draw`, and `init` and `update` where there is a state.
+    """A source of rounds. Implement `draw`, or `context` and `respond`; and `init` for a state.
+
+    `draw` is the short way for one arm a round: it gives every arm's reward in advance, so that
+    policies can share its draws. `context` and `respond` serve any action, and can end the run.
 
     Examples:
         >>> import jax
@@ -152,16 +168,56 @@ class Environment(Component):
             realised rewards. A fourth value, `[arms, M]`, gives each arm's M signals. Where
             the means are not known, give None for them; there is then no regret.
         """
-        raise NotImplementedError(f"{type(self).__name__} must implement draw(state, key, t)")
+        raise NotImplementedError(
+            f"{type(self).__name__} must implement draw(state, key, t), or context and respond"
+        )
 
     def update(self, state: State, action: Array) -> State:
-        """The `state` after arm `action` was played. Only adaptive adversaries override this."""
+        """Change the `state` of a `draw` after arm `action` was played, as an adversary does."""
         return state
+
+    def context(self, state: State, key: Array, t: Array) -> Context:
+        """Draw what the policy sees, which also says what an action is. By default, from `draw`.
+
+        Args:
+            state: from `init` or `respond`.
+            key: a new one in each round.
+            t: the round, from 1.
+        """
+        return Round.of(self.draw(state, key, t), f"{type(self).__name__}.draw").as_context
+
+    def respond(
+        self, state: State, key: Array, t: Array, context: Context, action: Array
+    ) -> tuple[State, Feedback]:
+        """Answer an action. By default, with what `draw` gave that arm, and then `update`.
+
+        Args:
+            state: the one that `context` was given.
+            key: a new one, independent of the one that `context` was given.
+            t: the round, from 1.
+            context: what `context` returned.
+            action: an arm, a slate or a point in the box, as the context asked.
+
+        Returns:
+            The new state, and a `Feedback`.
+        """
+        name, drawn = type(self).__name__, Round.behind(context)
+        if drawn.rewards is None or context._kind != ARM:
+            raise TypeError(
+                f"{name} must implement respond, unless it is given one arm and the context that "
+                "its own draw made; change such a context only with context.replace"
+            )
+        return same_form(state, self.update(state, action), f"{name}.update"), drawn.answer(action)
+
+    @property
+    def _responds(self) -> bool:
+        """Whether it has an answer of its own to an action."""
+        return type(self).respond is not Environment.respond
 
     @property
     def adaptive(self) -> bool:
         """Whether rounds depend on past actions. If not, all policies share one set of draws."""
-        return type(self).update is not Environment.update
+        return self._responds or type(self).update is not Environment.update
 
     @property
     def reward_range(self) -> tuple[float, float] | None:

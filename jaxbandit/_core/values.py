@@ -34,7 +34,8 @@ class Spec:
     horizon: int
     _context: Context | None = None  # shapes only; an environment's `init` comes before them
     signals: int | None = None
-    _has_means: bool = True
+    _has_regret: bool = True
+    _can_end: bool = False  # whether the environment can end a run
 
     @property
     def context(self) -> Context:
@@ -51,6 +52,11 @@ class Spec:
     def arms(self) -> int:
         """K, the number of arms."""
         return self._shapes.arms
+
+    @property
+    def slots(self) -> int | None:
+        """The length of a slate, or None if the action is no slate."""
+        return self._shapes.slots
 
     @property
     def dim(self) -> int:
@@ -73,11 +79,11 @@ class Clock(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """What `Policy.select` returns. `choose_best` and `choose_random` build one.
+    """What `Policy.select` returns. `choose_best`, `choose_random` and `choose_top` build one.
 
     Attributes:
-        action: the arm, an integer from 0.
-        propensity: the probability that the arm had, or NaN if that has no closed form.
+        action: the arm, an integer from 0; a slate's `[slots]` arms; or a point in the box.
+        propensity: the action's probability, its density in a box, or NaN if that is not known.
         memo: whatever `observe` will need, as any pytree of arrays. Keep it small: each pending
             reward holds one.
         scores: `[arms]`, the index that was maximised or the probabilities that were drawn from.
@@ -93,8 +99,8 @@ class Decision(NamedTuple):
     """A `Choice` with its round. Pass it to `observe` with the reward.
 
     Attributes:
-        action: the arm to play, an integer from 0.
-        propensity: the probability that the arm had, or NaN if that has no closed form.
+        action: what to play: an arm, a slate or a point in the box.
+        propensity: the action's probability, its density in a box, or NaN if that is not known.
         round: the round in which it was made, from 1.
         memo: what the policy put in its `Choice`.
         scores: `[arms]`, as in `Choice`. They are for inspection: `Policy.observe` is given None.
@@ -107,13 +113,34 @@ class Decision(NamedTuple):
     scores: Array | None = None
 
 
+class Feedback(NamedTuple):
+    """An environment's answer to an action, as `Environment.respond` returns it.
+
+    Attributes:
+        reward: what the action earned: one number.
+        regret: what it lost against the best, in expectation. With None the result has no regret.
+            Only rounds that are played count, so a round that is `done` should add what the best
+            policy would still have earned.
+        signals: `[M]` numbers that can reach the policy before the reward. A slate has one for each
+            slot.
+        seen: `[M]` booleans. A signal that was not seen is never sent.
+        done: whether this round is the run's last.
+    """
+
+    reward: Any
+    regret: Any = None
+    signals: Any = None
+    seen: Any = None
+    done: Any = False
+
+
 class Outcome(NamedTuple):
     """What a delay may depend on.
 
     Attributes:
-        action: the arm played.
+        action: what was played.
         reward: the reward that is to be delayed.
-        regret: that of this round alone; None if the environment gives no means.
+        regret: that of this round alone; None if the environment gives none.
         context: the round's `Context`, or None in an outcome that was built without one.
     """
 

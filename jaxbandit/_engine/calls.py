@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .._core import actions
 from .._core.abilities import has
 from .._core.component import Tree, as_arrays
-from .._core.context import Context
+from .._core.context import BOX, Context
 from .._core.errors import requiring
 from .._core.protocols import Choice, Clock, Decision, Environment, Policy, Spec, State
 from .._core.trees import same_form
@@ -36,23 +37,31 @@ def decide(
     if not (isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], Choice)):
         raise TypeError(f"{method} must return (state, jaxbandit.Choice(action, ...))")
     new_state, choice = returned
-    action, propensity = jnp.asarray(choice.action), jnp.asarray(choice.propensity, float)
-    with requiring(f"{method} must choose one integer action with one propensity"):
-        chex.assert_shape([action, propensity], ())
-        chex.assert_type(action, int)
-
-    action = action.astype(jnp.int32)
-    flags = {
-        Fault.BAD_WEIGHTS: action == NO_INDEX,
-        Fault.BAD_ACTION: (action < 0) | (action >= context.arms),
-    }
-    if context.available is not None:
-        flags[Fault.BAD_ACTION] |= ~context.available[action]
-        flags[Fault.NO_ARM] = ~jnp.any(context.available)
+    action = actions.cast(choice.action, context, method)
+    with requiring(f"{method} must give one propensity"):
+        chex.assert_shape(propensity := jnp.asarray(choice.propensity, float), ())
+    flags = _action_flags(action, context)
     if choice.scores is not None:
         flags[Fault.NAN_SCORE] = jnp.any(jnp.isnan(choice.scores))
     decision = Decision(action, propensity, clock.round, as_arrays(choice.memo), choice.scores)
     return same_form(state, new_state, method), decision, flags
+
+
+def _action_flags(action: Array, context: Context) -> Events:
+    if context._kind == BOX:
+        low, high = context.box
+        return {Fault.OUTSIDE_BOX: ~jnp.all((action >= low) & (action <= high))}
+    flags = {
+        Fault.BAD_WEIGHTS: jnp.any(action == NO_INDEX),
+        Fault.BAD_ACTION: jnp.any((action < 0) | (action >= context.arms)),
+    }
+    if context.available is not None:
+        flags[Fault.BAD_ACTION] |= ~jnp.all(context.available[action])
+        flags[Fault.NO_ARM] = ~jnp.any(context.available)
+    if context.slots:
+        flags[Fault.REPEATED_ARM] = jnp.sum(action[:, None] == action) > context.slots
+        flags[Fault.FEW_ARMS] = jnp.sum(context.mask) < context.slots
+    return flags
 
 
 def ticket_of(decision: Decision) -> Decision:
@@ -72,12 +81,23 @@ def leaves_read_on_arrival(policy: Policy, state: State, ticket: Decision) -> De
     return jax.tree.map(lambda leaf: leaf if next(used) else None, ticket)
 
 
-def reward_flags(policy: Policy, reward: Array) -> Events:
+def reward_flags(policy: Policy, reward: Array, slots: int | None = None) -> Events:
+    flags = {Fault.BAD_ROUND: ~jnp.isfinite(reward)}
+    return flags if _reads_items(policy, slots) else flags | _range_flags(policy, reward)
+
+
+def signal_flags(policy: Policy, signals: Array, seen: Array | bool, slots: int | None) -> Events:
+    flags = {Fault.BAD_SIGNAL: jnp.any(seen & ~jnp.isfinite(signals))}
+    return flags | _range_flags(policy, signals, seen) if _reads_items(policy, slots) else flags
+
+
+def _reads_items(policy: Policy, slots: int | None) -> bool:
+    return bool(slots) and has(policy, "observe_signal")
+
+
+def _range_flags(policy: Policy, values: Array, seen: Array | bool = True) -> Events:
     low, high = policy.reward_range
-    return {
-        Fault.BAD_ROUND: ~jnp.isfinite(reward),
-        Fault.BAD_REWARD: (reward < low) | (reward > high),
-    }
+    return {Fault.BAD_REWARD: jnp.any(seen & ((values < low) | (values > high)))}
 
 
 def observe(policy: Policy, state: State, ticket: Decision, reward: Array, clock: Clock) -> State:
@@ -114,7 +134,7 @@ def can_finish(policy: Policy) -> bool:
 
 
 def finished(policy: Policy, state: State, clock: Clock) -> Array:
-    answer = jnp.asarray(policy.finished(state, clock))
+    answer = jnp.asarray(can_finish(policy) and policy.finished(state, clock))
     if answer.shape or answer.dtype != bool:
         raise TypeError(
             f"{type(policy).__name__}.finished must give one boolean, not "
@@ -155,6 +175,10 @@ def not_whole_rounds(rounds: Array) -> Array:
 
 
 def check_rewards(policy: Policy, env: Environment) -> None:
+    if env._responds and has(
+        policy, "observe_signal"
+    ):  # the range may be meant for a slate's items
+        return
     given, accepted = env.reward_range, policy.reward_range
     if given is not None and (given[0] < accepted[0] or given[1] > accepted[1]):
         link = f" with the {policy.link} link" if hasattr(policy, "link") else ""

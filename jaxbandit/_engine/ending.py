@@ -31,7 +31,7 @@ def finish(setup: Setup, run: Run, horizon: int) -> tuple[Run, Results]:
         run = _follow_up(setup, run, played, follow_up)
         settings[faults.BAD_FOLLOW_UP] = calls.not_whole_rounds(follow_up)
     end = End(played, played - run.received, policy, run.policy.state, run.env and run.env.state)
-    finals = setup.metrics.at_end(end, run.tally)
+    finals = setup.metrics.at_end(end, run.tally, can_stop=run.stop is not None)
     if run.stop is not None:
         # Curves keep their last value, and delays are cut at the last round played.
         curves = jnp.where(

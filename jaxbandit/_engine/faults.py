@@ -33,6 +33,7 @@ class Fault(enum.IntEnum):
         return fault
 
     NO_ARM = "no arm is available; every round needs at least one"
+    FEW_ARMS = "fewer arms are available than the slate has slots"
     BAD_ROUND = "a feature, mean or reward is not finite; check the data or the environment"
     PAST_HORIZON = "more rounds were played than the horizon; give init or extend a larger horizon"
     OVER_OBSERVED = "more rewards were observed than decisions made; observe each decision once"
@@ -44,6 +45,8 @@ class Fault(enum.IntEnum):
         "infinite, or if all are zero; give choose_random probabilities, and not their logarithms"
     )
     BAD_ACTION = "the policy chose an arm that does not exist or is not available; use context.mask"
+    REPEATED_ARM = "the policy put an arm in its slate twice; jaxbandit.choose_top does not"
+    OUTSIDE_BOX = "the policy's action is NaN or lies outside context.box; clip it"
     BAD_REWARD = (
         "a reward lies outside the policy's reward_range ([0, 1] for loss-based and logistic "
         "policies, from 0 for Poisson); rescale the rewards, or choose another policy or link"
@@ -89,10 +92,6 @@ NEAR_TIES = (
 _NOT_FINITE = " is not finite: it holds a NaN or an infinity"
 UNKNOWN_ROUND = -1
 _LAST = 2**31 - 1
-
-
-class SimulationError(ValueError):
-    """A run met something that makes its numbers wrong."""
 
 
 @jax.tree_util.register_dataclass

@@ -37,10 +37,13 @@ def reveals_reward(env: Environment, law: Delay, horizon: int) -> bool:
         world = world._replace(key_words=round_key)
         world = world._replace(state=env._prepare(world.state, world.key(t), lambda _: t))
         drawn = streams.draw_round(env, world, t)
-        stream = streams.open_stream(law, key, streams.DELAY_STREAM, drawn.spec(horizon))
-        regret = None if drawn.means is None else drawn.means[t]
-        state, rounds = law.draw(stream.state, key, t, Outcome(t, noise, regret, drawn.context))
-        return state, env._delay(world.state, rounds)
+        action = drawn.context._some_action
+        reward, regret, *_ = streams.respond(env, world, t, drawn, action)[1]
+        spec = streams.spec_of(env, world, horizon)
+        stream = streams.open_stream(law, key, streams.DELAY_STREAM, spec)
+        outcome = Outcome(action, reward + noise, regret, drawn.context)
+        stream, last, events = streams.draw_delays(law, stream, t, outcome, spec.signals or 0)
+        return stream.state, events, env._delay(world.state, last)
 
     with jax.disable_jit(False):
         chance = jnp.zeros(2, jnp.uint32), jnp.zeros(())

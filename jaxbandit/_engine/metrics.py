@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from .._core import checks
+from .._core import actions, checks
 from .._core.component import Component
 from .._core.context import Context
 from .._core.protocols import Decision, Policy, State
@@ -22,7 +22,7 @@ from .faults import Events, Fault
 
 Curves = TypeVar("Curves", Array, np.ndarray)
 
-ROUNDS = "rounds"  # played, by a policy that can finish
+ROUNDS = "rounds"  # played, in a run that can end early
 PER_RUN = ("max_pending", "total_delay", "max_delay")
 _TRACED = ("action", "propensity", "reward_delay")
 _BUILT_IN = ("regret", "reward", "pending", "comparator_regret", *_TRACED, *PER_RUN)
@@ -40,7 +40,7 @@ class Snapshot:
         t: the round, from 1.
         pending: the rewards not yet received when the round was decided.
         context: what the policy saw.
-        means: `[arms]`, each arm's mean reward, if the environment gives them.
+        means: `[arms]`, each arm's mean reward, if the environment's `draw` gives them.
         decision: what the policy chose.
         reward, delay: what that earned, and how many rounds late it will be; `inf` for never.
         policy, policy_state, env_state: the policy, its state and the environment's state.
@@ -56,6 +56,7 @@ class Snapshot:
     policy_state: State
     env_state: State
     delay: Array | float = math.nan
+    _first_item: tuple[Array, Array] | None = None  # of a slate: its signal, and that one's delay
 
     @property
     def estimate(self) -> Array:
@@ -242,19 +243,23 @@ class Metrics(Component):
 
     def start(self, snapshot: Snapshot) -> Tally:
         """Make the tally before round 1. Only the shapes of `snapshot` are used."""
-        context = snapshot.context
+        context, means = snapshot.context, None
+        if self._compares:
+            actions.require_one_arm(context, "a comparator")
         members = Sum.of(jnp.zeros(len(self._advice(context)[0]))) if self._compares else None
         records = tuple(record._start(snapshot) for _, record in sorted(self.records.items()))
-        judges = calls.concludes(snapshot.policy) and snapshot.means is not None
-        zeros = jnp.zeros(context.arms)
-        means = ArmMeans(Sum.of(zeros), zeros.astype(jnp.int32)) if judges else None
+        if calls.concludes(snapshot.policy) and snapshot.means is not None:
+            means = ArmMeans(Sum.of(jnp.zeros(context.arms)), jnp.zeros(context.arms, jnp.int32))
         return Tally(Sum.of(jnp.zeros(2)), jnp.zeros(4, jnp.int32), members, records, means)
 
-    def lengths(self, tally: Tally) -> dict[str, int]:
-        """The length of each record that is a vector."""
+    def lengths(self, tally: Tally, action: Array) -> dict[str, int]:
+        """Give the length of each curve that is a vector: records, and a traced action."""
         shapes = (jax.tree.leaves(running)[0].shape for running in tally.records)
-        named = zip(sorted(self.records), shapes, strict=True)
-        return {name: shape[0] for name, shape in named if shape}
+        named = [
+            ("action", action.shape * self.trace),
+            *zip(sorted(self.records), shapes, strict=True),
+        ]
+        return {name: math.prod(shape) for name, shape in named if shape}
 
     def measure(
         self, tally: Tally, snapshot: Snapshot, regret: Array, delay: Array, wanted: Array | bool
@@ -274,7 +279,7 @@ class Metrics(Component):
         row, members, flags = [*totals.value, snapshot.pending], tally.members, {}
         if members is not None:
             if snapshot.means is None:
-                raise ValueError("a comparator needs an environment that gives mean rewards")
+                raise ValueError("a comparator needs an environment whose draw gives mean rewards")
             advice, flags[Fault.BAD_COMPARATOR] = self._advice(snapshot.context)
             theirs = expected_rewards(advice, snapshot.means, snapshot.context)
             members = members.add(theirs - snapshot.means[snapshot.decision.action])
@@ -286,15 +291,15 @@ class Metrics(Component):
             running, value = self.records[name]._step(before, snapshot, wanted)
             records.append(running)
             row.append(value)
-        logged = jnp.hstack([jnp.asarray(entry, float) for entry in row])
+        logged = jnp.hstack([jnp.asarray(entry, float).ravel() for entry in row])
         means = tally.means and tally.means.add(snapshot.means, snapshot.context.mask)
         return Tally(totals, delays, members, tuple(records), means), logged, flags
 
-    def at_end(self, end: End, tally: Tally) -> dict[str, Array]:
+    def at_end(self, end: End, tally: Tally, can_stop: bool) -> dict[str, Array]:
         """Gather the policy's conclusions, how good an arm it recommends, and each `Final`."""
         policy, own = end.policy, [*self.records, *self.finals]
-        if calls.can_finish(policy) and ROUNDS in own:
-            raise ValueError(f"record: {ROUNDS!r} is taken, since the policy can finish; rename it")
+        if can_stop and ROUNDS in own:
+            raise ValueError(f"record: {ROUNDS!r} is taken, since a run can end early; rename it")
         method = f"{type(policy).__name__}.conclude"
         values = {}
         for name, value in calls.conclude(policy, end.policy_state).items():

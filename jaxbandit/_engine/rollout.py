@@ -57,7 +57,7 @@ class Rollout(NamedTuple):
 
     @property
     def rounds(self) -> Array:
-        """How many rounds were played: the horizon, unless the policy finished earlier."""
+        """How many rounds were played: the horizon, unless the run ended earlier."""
         return self.extras.get(ROUNDS, self.t[..., -1])
 
 
@@ -186,7 +186,7 @@ def _finished(setup: Setup, run: Run, wanted: Array, last: int) -> tuple[Array, 
     """End a run. Returns the first look that saw a lasting fault, and the rollout."""
     run, (curves, delays, finals, report) = ending.finish(setup, run, last)
     curves = jnp.where((report.code == 0) | (wanted[:, None] < report.round), curves, jnp.nan)
-    variables = split_curves(curves, setup.metrics.names, setup.metrics.lengths(run.tally))
+    variables = split_curves(curves, setup.metrics.names, dict(run.lengths))
     for name, value in (per_run(delays, curves.dtype) | finals).items():
         variables[name] = jnp.where(report.code == 0, value.astype(float), jnp.nan)
     fixed = {name: variables.pop(name) for name in ("regret", "reward", "pending", *PER_RUN)}

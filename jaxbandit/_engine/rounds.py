@@ -8,10 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .._core import actions
+from .._core.arms import Round
 from .._core.context import Context, canonical
 from .._core.control_flow import is_eager, repeat_until_idle, when
 from .._core.protocols import Clock, Decision, Delay, Flags, Outcome, Policy, Spec
-from .._core.trees import same_form
+from .._core.values import Feedback
 from .._numerics.choices import has_near_ties
 from .._numerics.sums import FOLD_EVERY
 from . import calls, delivery, faults
@@ -23,11 +25,11 @@ from .pending import Capacity, Pending, whole_rounds
 from .streams import (
     DELAY_STREAM,
     POLICY_STREAM,
-    Round,
     Stream,
     draw_delays,
     draw_round,
     open_stream,
+    respond,
 )
 from .watch import Watch
 
@@ -59,9 +61,10 @@ class Setup(NamedTuple):
 
 
 class Stop(NamedTuple):
-    """How far a run got. It is kept only for a policy that can finish."""
+    """How far a run got. It is kept only if the policy or the environment can end it."""
 
     finished: Array
+    done: Array  # the environment has ended it, but that round's arrivals may be still to come
     rounds: Array  # how many have been played
     row: Array  # of the curves, which holds the last of them
 
@@ -82,6 +85,8 @@ class Run:
     tally: Tally = None  # type: ignore[assignment]
     curves: Array = None  # type: ignore[assignment]  # [checkpoints, variables]
     watch: Watch | None = None
+    # Of the curves that are vectors.
+    lengths: tuple[tuple[str, int], ...] = dataclasses.field(default=(), metadata={"static": True})
 
     def replace(self, **changes: Any) -> "Run":
         return dataclasses.replace(self, **changes)
@@ -95,6 +100,7 @@ class Play(NamedTuple):
     values: Array  # of its signals and its reward; a scalar if the policy gets only the reward
     delays: Array  # likewise
     flags: Events
+    done: Array | None
 
 
 def start(
@@ -104,16 +110,20 @@ def start(
     run = open_run(setup, env, key, spec)
 
     def first_play() -> Play:
-        zeros, signals = jnp.zeros(spec.arms), jnp.zeros((spec.arms, run.signals))
-        blank = Round(spec.context, zeros if spec._has_means else None, zeros, signals)
+        blank = None
+        if setup.env is None or not setup.env._responds:
+            zeros, signals = jnp.zeros(spec.arms), jnp.zeros((spec.arms, run.signals))
+            means = zeros if spec._has_regret else None
+            blank = Round(spec.context, means, zeros, signals if run.signals else None)
         return act(setup, run, blank, jnp.int32(1))[1]
 
     return allocate(setup, run, first_play, capacity, checkpoints)
 
 
 def open_run(setup: Setup, env: Stream | None, key: Array, spec: Spec) -> Run:
+    actions.require_playable(setup.policy, spec._shapes)
     refuse_unfair_delays(setup.policy, setup.env, setup.delay, spec.horizon)
-    zero = jnp.zeros((), jnp.int32)
+    zero, no = jnp.zeros((), jnp.int32), jnp.array(False)
     return Run(
         policy=open_stream(setup.policy, key, POLICY_STREAM, spec),
         env=env,
@@ -121,7 +131,7 @@ def open_run(setup: Setup, env: Stream | None, key: Array, spec: Spec) -> Run:
         received=zero,
         fault=jnp.zeros(2, jnp.int32),
         near_ties=zero,
-        stop=Stop(jnp.array(False), zero, zero) if calls.can_finish(setup.policy) else None,
+        stop=Stop(no, no, zero, zero) if spec._can_end or calls.can_finish(setup.policy) else None,
         signals=spec.signals or 0,
     )
 
@@ -144,11 +154,13 @@ def allocate(
 
     ticket, needed, tally = like() if is_eager() else jax.eval_shape(like)
     signals = run.signals * calls.takes_signals(policy)
-    dated = calls.can_finish(policy) or calls.follow_up(policy) is not None
+    dated = run.stop is not None or calls.follow_up(policy) is not None
+    lengths = metrics.lengths(tally, ticket.action)
     return run.replace(
         pending=Pending.empty(ticket, needed, signals, dated, capacity),
         tally=jax.tree.map(jnp.zeros_like, tally),
-        curves=jnp.zeros((checkpoints, curves_width(metrics.names, metrics.lengths(tally)))),
+        curves=jnp.zeros((checkpoints, curves_width(metrics.names, lengths))),
+        lengths=tuple(lengths.items()),
     )
 
 
@@ -194,7 +206,7 @@ def _live(run: Run) -> Array | bool:
 
 
 def act(setup: Setup, run: Run, current: Round | None, t: Array) -> tuple[Run, Play]:
-    """Ask the policy for an arm, and draw that arm's reward and delays."""
+    """Ask the policy for an action, the environment for its answer, and the law for delays."""
     policy, env, law, _ = setup
     key, clock, world = run.policy.key(t), Clock(t, t - 1 - run.received), run.env
     if current is None:
@@ -204,38 +216,48 @@ def act(setup: Setup, run: Run, current: Round | None, t: Array) -> tuple[Run, P
 
         world = world._replace(state=env._prepare(world.state, world.key(t), would_play))
         current = draw_round(env, world, t)
-    context, means, rewards, signals = current
+    context, env_state = current.context, world and world.state
     state, decision, flags = calls.decide(policy, run.policy.state, key, context, clock)
-    arm, regret = decision.action, None
-    reward = rewards[arm]
-    flags |= calls.reward_flags(policy, reward)
-    if means is not None:
-        regret = jnp.max(jnp.where(context.mask, means, -jnp.inf)) - means[arm]
+    world, feedback = respond(env, world, t, current, decision.action)
+    reward, regret, signals, _, done = feedback
+    flags |= calls.reward_flags(policy, reward, context.slots)
+    if regret is not None:
         flags[Fault.BAD_ROUND] |= ~jnp.isfinite(regret)
 
-    outcome = Outcome(arm, reward, regret, context)
-    delay_stream, delay, delays = draw_delays(law, run.delay, t, outcome, run.signals)
+    outcome = Outcome(decision.action, reward, regret, context)
+    delay_stream, delay, delays = draw_delays(law, run.delay, t, outcome, run.signals, signals)
     if env is not None:
-        delay = env._delay(world.state, delay)
-    if run.signals and signals is not None and calls.takes_signals(policy):
-        values = jnp.append(signals[arm], reward)
-        flags[Fault.BAD_SIGNAL] = ~jnp.all(jnp.isfinite(values))
-        if policy._sums_signals:
-            missing = abs(jnp.sum(signals[arm]) - reward)
-            flags[Fault.BAD_SUM] = missing > 1e-3 * jnp.sum(abs(values))
-    else:
-        values, delays = reward, delay
-    flags[Fault.BAD_DELAY] = calls.not_whole_rounds(delays)
-
-    env_state = world and world.state
+        delay = env._delay(env_state, delay)
+    # The means of an inner environment say nothing of an answer that was changed.
+    means = None if env is not None and env._responds else current.means
     snapshot = Snapshot(*clock, context, means, decision, reward, policy, state, env_state, delay)
-    if env is not None:
-        updated = same_form(env_state, env.update(env_state, arm), f"{type(env).__name__}.update")
-        world = world._replace(state=updated)
+    if context.slots and signals is not None:
+        snapshot = dataclasses.replace(snapshot, _first_item=(signals[0], delays[0]))
+    if signals is None or not calls.takes_signals(policy):
+        values, delays = reward, delay
+        flags[Fault.BAD_DELAY] = calls.not_whole_rounds(delay)
+    else:
+        flags[Fault.BAD_DELAY] = calls.not_whole_rounds(delays)
+        values, delays, of_signals = _events(policy, feedback, delays, context.slots)
+        flags |= of_signals
     run = run.replace(policy=run.policy._replace(state=state), env=world, delay=delay_stream)
-    return run, Play(
-        snapshot, jnp.array(jnp.nan) if regret is None else regret, values, delays, flags
-    )
+    regret = jnp.array(jnp.nan) if regret is None else regret
+    return run, Play(snapshot, regret, values, delays, flags, done)
+
+
+def _events(
+    policy: Policy, feedback: Feedback, delays: Array, slots: int | None
+) -> tuple[Array, Array, Events]:
+    """List the values and delays of the signals and the reward, and flag their faults."""
+    reward, _, signals, seen, _ = feedback
+    flags = calls.signal_flags(policy, signals, True if seen is None else seen, slots)
+    if seen is not None:
+        delays = jnp.where(jnp.append(seen, True), delays, jnp.inf)
+        signals = jnp.where(seen, signals, 0)
+    values = jnp.append(signals, reward)
+    if policy._sums_signals:
+        flags[Fault.BAD_SUM] = abs(jnp.sum(signals) - reward) > 1e-3 * jnp.sum(abs(values))
+    return values, delays, flags
 
 
 def schedule(setup: Setup, run: Run, played: Play, horizon: int) -> Run:
@@ -256,13 +278,17 @@ def score(
     wanted = is_checkpoint if stop is None else True  # any round may turn out to be the last
     tally, logged, flags = setup.metrics.measure(run.tally, snapshot, played.regret, cut, wanted)
     tied = snapshot.means is not None and has_near_ties(snapshot.means, snapshot.context)
+    if stop is not None:
+        stop = stop._replace(
+            rounds=t, row=row, done=stop.done if played.done is None else played.done
+        )
     return run.replace(
         tally=tally,
         # Each round overwrites the row of the next checkpoint, which is cheaper than branching.
         curves=lax.dynamic_update_index_in_dim(run.curves, logged, row, 0),
         fault=faults.note(run.fault, t, played.flags | flags),
         near_ties=run.near_ties + jnp.where(tied, 1, -1).astype(jnp.int32),
-        stop=stop and stop._replace(rounds=t, row=row),
+        stop=stop,
     )
 
 
@@ -281,7 +307,7 @@ def deliver(setup: Setup, run: Run, t: Array) -> Run:
     if run.stop is not None:
         state, clock = run.policy.state, Clock(t, t - received)
         finished = when(live, lambda _: calls.finished(policy, state, clock), run.stop.finished)
-        run = run.replace(stop=run.stop._replace(finished=finished))
+        run = run.replace(stop=run.stop._replace(finished=finished | run.stop.done))
     return run
 
 

@@ -1,22 +1,24 @@
 """Calling environments and delay laws. Each component draws from a random stream of its own."""
 
+import functools
 from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from .._core.arms import Round
 from .._core.component import as_arrays
 from .._core.context import Context, canonical
 from .._core.control_flow import is_eager
-from .._core.errors import requiring
 from .._core.protocols import Delay, Environment, Outcome, Spec, State
 from .._core.trees import same_form
+from .._core.values import Feedback
 from .._numerics import draws
 from . import calls
 
 ENV_STREAM, DELAY_STREAM, POLICY_STREAM = range(3)
+_ANSWER = 2**31 + 2**30  # a fork of the round's key that no environment uses
 
 
 class Stream(NamedTuple):
@@ -29,16 +31,16 @@ class Stream(NamedTuple):
         return draws.for_round(jax.random.wrap_key_data(self.key_words, impl="threefry2x32"), t)
 
 
-class Round(NamedTuple):
-    context: Context
-    means: Array | None
-    rewards: Array
-    signals: Array | None = None
+class Answered(NamedTuple):
+    """A round, with the answer to some action. Only its shapes are used."""
+
+    round: Round
+    feedback: Feedback
 
     def spec(self, horizon: int) -> Spec:
-        """The sizes of a run of such rounds. Only the shapes are used."""
-        signals = 0 if self.signals is None else self.signals.shape[1]
-        return Spec(horizon, calls.shapes_of(self.context), signals, self.means is not None)
+        _, regret, signals, _, done = self.feedback
+        context, count = calls.shapes_of(self.round.context), 0 if signals is None else len(signals)
+        return Spec(horizon, context, count, regret is not None, done is not None)
 
 
 def open_stream(component: Any, seed_key: Array, number: int, spec: Spec) -> Stream:
@@ -52,37 +54,60 @@ def open_env(env: Environment, key: Array, horizon: int) -> Stream:
     return open_stream(env, key, ENV_STREAM, Spec(horizon))
 
 
-def spec_of(env: Environment, stream: Stream, horizon: int) -> Spec:
-    def first() -> Round:
-        return draw_round(env, stream, jnp.ones((), jnp.int32))
+def first_round(env: Environment, stream: Stream) -> Answered:
+    current = draw_round(env, stream, t := jnp.ones((), jnp.int32))
+    action = current.context._some_action
+    return Answered(current, respond(env, stream, t, current, action)[1])
 
+
+def spec_of(env: Environment, stream: Stream, horizon: int) -> Spec:
+    first = functools.partial(first_round, env, stream)
     return (first() if is_eager() else jax.eval_shape(first)).spec(horizon)
 
 
 def draw_round(env: Environment, stream: Stream, t: Array) -> Round:
-    method = f"{type(env).__name__}.draw"
-    drawn = env.draw(stream.state, stream.key(t), t)
-    if not (isinstance(drawn, tuple) and len(drawn) in (3, 4) and isinstance(drawn[0], Context)):
-        raise TypeError(
-            f"{method} must return (jaxbandit.Context, means, rewards), and perhaps signals"
-        )
-    context, means = drawn[0], None if drawn[1] is None else jnp.asarray(drawn[1], float)
-    rewards = jnp.asarray(drawn[2], float)
-    with requiring(f"{method} must give one mean and one reward per arm", ValueError):
-        chex.assert_shape(jax.tree.leaves([means, rewards]), (context.arms,))
-    signals = jnp.asarray(drawn[3], float) if len(drawn) == 4 else None
-    if signals is not None and (signals.shape[:-1] != (context.arms,) or not signals.size):
-        raise ValueError(
-            f"{method} must give signals of shape [arms={context.arms}, M], with M at least 1, "
-            f"not {list(signals.shape)}"
-        )
-    return Round(canonical(context), means, rewards, signals)
+    context = env.context(stream.state, stream.key(t), t)
+    if not isinstance(context, Context):
+        raise TypeError(f"{type(env).__name__}.context must return a jaxbandit.Context")
+    return Round.behind(context)._replace(context=canonical(context))
+
+
+def respond(
+    env: Environment | None, stream: Any, t: Array, current: Round, action: Array
+) -> tuple[Any, Feedback]:
+    """Answer an action. A round that was drawn ahead needs no `env`."""
+    if env is None:
+        return stream, current.answer(action)._replace(done=None)
+    method, key = f"{type(env).__name__}.respond", draws.fork(stream.key(t), _ANSWER)
+    returned = env.respond(stream.state, key, t, current.as_context, action)
+    if not (isinstance(returned, tuple) and len(returned) == 2 and type(returned[1]) is Feedback):
+        raise TypeError(f"{method} must return (state, jaxbandit.Feedback(reward, ...))")
+    state = same_form(stream.state, returned[0], method)
+    return stream._replace(state=state), _checked(returned[1], method)
+
+
+def _checked(feedback: Feedback, method: str) -> Feedback:
+    """Cast each part of a feedback. `done` becomes None if the run can never end."""
+    given = feedback._replace(done=None) if feedback.done is False else feedback
+    dtypes = float, float, float, bool, bool
+    cast = (x if x is None else jnp.asarray(x, to) for x, to in zip(given, dtypes, strict=True))
+    reward, regret, signals, seen, done = feedback = Feedback(*cast)
+    if reward is None or any(x is not None and x.ndim for x in (reward, regret, done)):
+        raise ValueError(f"{method} must give one number each as its reward, regret and done")
+    if signals is not None and (signals.ndim != 1 or not signals.size):
+        raise ValueError(f"{method} must give signals of shape [M], not {list(signals.shape)}")
+    if seen is not None and (signals is None or seen.shape != signals.shape):
+        raise ValueError(f"{method} must give seen only with signals, and one boolean for each")
+    return feedback
 
 
 def draw_delays(
-    law: Delay, stream: Stream, t: Array, outcome: Outcome, signals: int
+    law: Delay, stream: Stream, t: Array, outcome: Outcome, signals: int, values: Any = None
 ) -> tuple[Stream, Array, Array]:
     """Draw the reward's delay, and the `[signals + 1]` delays of all events, cut to that."""
+    if outcome.context is not None and outcome.context.slots:  # `Staged` judges each item alone
+        values = jnp.full(signals, outcome.reward) if values is None else values
+        outcome = outcome._replace(context=outcome.context._holding(values))
     method = f"{type(law).__name__}.draw"
     drawn = law.draw(stream.state, stream.key(t), t, outcome)
     if not (isinstance(drawn, tuple) and len(drawn) == 2):

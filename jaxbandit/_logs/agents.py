@@ -12,6 +12,7 @@ from .._agent.agent import Agent, Shapes
 from .._agent.learnt_rows import row_keys
 from .._agent.steps import check, select
 from .._core.abilities import has
+from .._core.actions import require_one_arm
 from .._core.context import Context
 from .._core.overlaps import guarded_jit
 from .._core.protocols import Clock, Policy
@@ -30,6 +31,7 @@ def of_agent(agent: Agent, log: Log) -> tuple[np.ndarray, np.ndarray]:
     """Return an agent's `[rows, arms]` probabilities, and a mask of the rows that trained it."""
     if np.ndim(agent.round):
         raise ValueError("a target must be one agent, not a batch of them")
+    require_one_arm(agent._form.context.blank, "an estimate from a log")
     check(agent)
     encoding, (whole, places) = agent._form.encoding, log._origin
     if isinstance(encoding, Encoding):

@@ -10,10 +10,11 @@ from jax import Array
 from .._agent.steps import check
 from .._censoring.delays import CensoredDelays
 from .._core.abilities import has
+from .._core.actions import require_one_arm
 from .._core.context import Context
 from .._core.protocols import Choice, Clock, Delay, Environment, Policy, State
 from .._engine.calls import check_rewards
-from .._engine.checkpoints import whole_number
+from .._engine.checkpoints import MAX_HORIZON, whole_number
 from .._engine.metrics import Snapshot
 from .._engine.rollout import rollout
 from .._engine.streams import open_env, spec_of
@@ -48,9 +49,11 @@ def record(
         check_rewards(policy, env)  # under its own name
         policy = Logged(policy)
     key = seed_key(jnp.uint32(seed_range(range(seed, seed + 1))[0]))
+    horizon = whole_number("horizon", horizon, MAX_HORIZON)
+    like = jax.eval_shape(lambda: spec_of(env, open_env(env, key, horizon), horizon).context)
+    require_one_arm(like, "a log")
     run = rollout(policy, env, delay, key, horizon=horizon, trace=True, record={"seen": _seen})
     check(run)
-    horizon = len(run.t)
     rows = horizon if until is None else whole_number("until", until, horizon)
     rows = min(rows, int(run.rounds))  # the log ends if the policy finishes
     names = "action", "propensity", "reward_delay", "seen"
@@ -63,7 +66,6 @@ def record(
         )
     ages = np.arange(rows - 1, -1, -1.0)
     came = traced["reward_delay"] <= ages
-    like = jax.eval_shape(lambda: spec_of(env, open_env(env, key, horizon), horizon).context)
     return Recorded(
         _unpacked(traced["seen"][:, 1:], like),
         traced["action"].astype(np.int32),

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from .._core.context import Context
 from .._core.control_flow import never_eager
@@ -91,3 +91,39 @@ def choose_random(key: Array, weights: Array, context: Context) -> Choice:
     probabilities = jnp.where(draws.usable(weights, total), weights / total, 0.0)
     action = draws.categorical(key, probabilities)
     return Choice(action, probabilities[action], scores=probabilities)
+
+
+@never_eager
+@jax.jit
+def choose_top(key: Array, scores: Array, context: Context) -> Choice:
+    """The `context.slots` available arms with the highest scores, best first, with ties at random.
+
+    Args:
+        key: the one that `Policy.select` was given.
+        scores: `[arms]`. They may be infinite, but not NaN.
+        context: one that asks for a slate.
+
+    Returns:
+        A `Choice` whose propensity is the chance that ties gave this slate in this order.
+
+    Examples:
+        >>> import jax
+        >>> import jaxbandit as jb
+        >>> context = jb.Context(available=[1, 1, 0, 1], slots=2)
+        >>> print(jb.choose_top(jax.random.key(0), jax.numpy.array([1, 2, 9, 3]), context).action)
+        [3 1]
+    """
+    if context.slots is None:
+        raise ValueError("choose_top needs a context with slots; for one arm, use choose_best")
+    scores, arms = masked_scores(scores, context), jnp.arange(context.arms)
+
+    def fill(left: Array, luck: Array) -> tuple[Array, tuple[Array, Array]]:
+        tied = tied_for_best(scores, Context(available=left))
+        count = jnp.sum(tied, dtype=jnp.int32)
+        # The arm of a random rank among those that tie.
+        rank = jnp.minimum((luck * count.astype(float)).astype(jnp.int32), count - 1)
+        arm = jnp.sum(jnp.cumsum(tied, dtype=jnp.int32) <= rank, dtype=jnp.int32)
+        return left & (arms != arm), (arm, count)
+
+    slate, counts = lax.scan(fill, context.mask, draws.uniform(key, (context.slots,)))[1]
+    return Choice(slate, jnp.prod(1 / counts.astype(float)), scores=scores)

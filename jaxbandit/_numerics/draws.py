@@ -118,11 +118,6 @@ def sphere(key: Array, shape: Shape, *, stream: int = 0) -> Array:
     return points * lax.optimization_barrier(lax.rsqrt(jnp.maximum(squared, 1e-30)))
 
 
-def bernoulli(key: Array, means: Array, *, stream: int = 0) -> Array:
-    """Zeros and ones from one shared uniform: only one arm's reward is ever seen."""
-    return (uniform(key, stream=stream) < means).astype(float)
-
-
 def poisson(key: Array, means: Array, *, stream: int = 0) -> Array:
     return jax.random.poisson(fork(key, stream), means).astype(float)
 

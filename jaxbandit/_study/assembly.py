@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import xarray as xr
 
+from .._core.errors import SimulationError
 from .._engine import faults
 from .._engine.metrics import PER_RUN, ROUNDS, per_run, split_curves
 from .._results.dims import CELL_DIMS, index_dim
@@ -61,7 +62,7 @@ class Assembly:
         if (at := report.first_faulty()) is not None:
             column, own = columns.start + at, jax.tree.map(lambda x: x[at], report)
             own = dated(int(self._seeds[column]), own) if dated else own
-            raise faults.SimulationError(self._place(position, column) + own.describe())
+            raise SimulationError(self._place(position, column) + own.describe())
 
         found = split_curves(
             block.curves[lanes], self._logged, self.cells[position].identity.vectors

@@ -46,7 +46,10 @@ def sample_delays(law: Delay, env: Environment, horizon: int) -> tuple[float, fl
     outcome = Outcome(jnp.zeros((), jnp.int32), jnp.zeros(()), jnp.zeros(()))
     if env.adaptive:
         world = streams.open_env(env, jax.random.key(0), horizon)
-        outcome = outcome._replace(context=streams.spec_of(env, world, horizon).context)
+        context = streams.spec_of(env, world, horizon).context
+        # Without its slots, since only the delay of the whole reward is wanted.
+        plain = context.replace(slots=None) if context.slots else context
+        outcome = outcome._replace(action=context._some_action, context=plain)
     seeds = _FIRST_SEED + np.arange(min(max(_DRAWS // horizon, 1), 2**16), dtype=np.uint32)
     with tracing_scope(object()):  # the law may read a global that has changed
         traced = trace(totals, law, env, SEED, calls.shapes_of(outcome))

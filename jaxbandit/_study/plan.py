@@ -166,7 +166,7 @@ def check_metric(metric: str, metrics: Metrics, grid: Callable[[], Grid]) -> Non
     if name not in known:  # only a trace tells what a policy concludes
         traces = Traces()
         for _, policy, env, delay, horizon in grid().resolve():
-            if concludes(policy) or can_finish(policy):
+            if concludes(policy) or can_finish(policy) or env._responds:
                 known += traces.summary(Setup(policy, env, delay, metrics), horizon)[0].finals
     checks.one_of("metric", name, dict.fromkeys(known))
 
@@ -211,7 +211,7 @@ def _plan_cells(
         with located(name):
             check_rewards(policy, env)
             traced, stages = traces.summary(setup, horizon)
-            policy._check_sizes(traces.env(setup, horizon).round.spec(horizon))
+            policy._check_sizes(traces.env(setup, horizon).first.spec(horizon))
         programs = traced.env_program, traced.program
         if programs not in placements:
             placements[programs] = placement.place(traced, stages, wanted, platform, failures)

@@ -9,9 +9,10 @@ import numpy as np
 
 from .._core.abilities import Needs, has
 from .._core.component import parts
+from .._core.context import BOX, SLATE
+from .._core.errors import SimulationError
 from .._core.protocols import Delay, Policy
 from .._core.retracing import tracing_scope
-from .._engine.faults import SimulationError
 from .._engine.feedback import REMEDIES, reveals_reward
 from ..delays import ByReward, HoldBack, Staged
 from ..policies import Uniform
@@ -55,7 +56,9 @@ def refuse_silent_failures(cells: Sequence[PlannedCell], simulate: Callable[...,
 
 
 def _outcome(snapshot: Any) -> list[Any]:
-    return [snapshot.decision.action, snapshot.reward, snapshot.delay, snapshot.t]
+    """Record an arm, or a slate's first, with its reward, its delay and the round."""
+    arm = 0 if snapshot.context._kind == BOX else snapshot.decision.action.ravel()[0]
+    return [arm, *(snapshot._first_item or (snapshot.reward, snapshot.delay)), snapshot.t]
 
 
 def _is_ours(thing: Any) -> bool:
@@ -65,6 +68,7 @@ def _is_ours(thing: Any) -> bool:
 def _waits_for_failures(policy: Policy, law: Delay) -> bool:
     """Tell whether a built-in policy, which hears no signals, needs failures to be reported."""
     signalled = has(policy, "observe_signal") and any(isinstance(x, Staged) for x in parts(law))
+    signalled &= SLATE not in policy._plays  # there the signals are what it learns from
     built_in = _is_ours(policy.select) and _is_ours(policy.observe)
     return policy._needs is Needs.FAILURES and built_in and not signalled
 

@@ -61,7 +61,7 @@ class Traces:
 
     def run(self, setup: Setup, horizon: int, capacity: Capacity, rows: int) -> RunProgram:
         env, playing = self.env(setup, horizon), setup.detached()
-        trees = playing, playing.env and env.stream, env.round, env.drawn
+        trees = playing, playing.env and env.stream, env.first, env.drawn
         return self._once(RunProgram, trees, capacity, rows, horizon)
 
     def summary(self, setup: Setup, horizon: int) -> tuple[TraceSummary, list[Stage]]:
@@ -83,10 +83,10 @@ class Traces:
                 | record_digests(shapes, env, horizon),
                 state=size_of((state.policy, state.delay, state.tally, env.stream)),
                 ticket=size_of(pending.per_slot) // len(pending.slots.links),
-                drawn=size_of(env.drawn or env.round),
-                lengths=shapes.metrics.lengths(state.tally),
+                drawn=size_of(env.drawn or env.first.round),
+                lengths=dict(state.lengths),
                 finals={name: x.size * x.ndim for name, x in run.outcome.finals.items()},
-                has_regret=env.round.means is not None,
+                has_regret=env.first.feedback.regret is not None,
                 calls_back=any(stage.program.effects for stage in stages),
                 workload=each_round,
                 temporary=max(each_round.touched, _workload(env.stages[:1]).touched),

@@ -10,7 +10,7 @@ from jax import Array
 
 from .._core import checks
 from .._core.component import parts
-from .._core.context import Context
+from .._core.context import ARM, SLATE, Context
 from .._core.protocols import Delay, Outcome, Spec, State
 from .._numerics import draws
 from ._scheduled import Constant, until_multiple
@@ -91,6 +91,9 @@ class ByArm(Selecting):
         return self.laws
 
     def init(self, key: Array, spec: Spec) -> State:
+        if (kind := spec._shapes._kind) != ARM:
+            items = "; inside Staged, it can time each item" * (kind == SLATE)
+            raise checks.fail(self, f"it needs one arm a round, but the action is {kind}{items}")
         if len(self.laws) != spec.arms:
             raise checks.fail(
                 self, f"there are {spec.arms} arms but {len(self.laws)} laws; give one each"
@@ -329,7 +332,9 @@ class HoldBack(Altering):
         if self.when is not None:
             chosen = jnp.asarray(self.when(t, outcome), bool)
         elif outcome.regret is None:
-            raise checks.fail(self, "the environment gives no means, so no best arm; give when=")
+            raise checks.fail(
+                self, "the environment gives no regret, so no best action; give when="
+            )
         else:
             chosen = jnp.asarray(outcome.regret <= 0)
         holds = chosen & ((own + 1).astype(float) * self.rounds <= self.budget)

@@ -1,7 +1,9 @@
 """Delays for the signals that come before a reward."""
 
+import dataclasses
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -20,6 +22,9 @@ class Staged(Delay):
     Each is counted from the play, and a signal's is cut to the reward's. So a signal never comes
     after its reward, and may come though that never does. Under any other law, signals come with
     the reward. A law around this one, such as `Lossy`, changes only the reward's delay.
+
+    On a slate each slot's law judges its own item: `ByArm` goes by that arm, and `ByReward` by its
+    signal.
 
     Args:
         signals: a list of M laws, or `[M]` whole delays.
@@ -66,15 +71,29 @@ class Staged(Delay):
                 f"{spec.signals or 'none'}",
             )
         own = draws.fork(key, _SIGNALS)
-        states = [law.init(draws.fork(own, n), spec) for n, law in enumerate(self._laws)]
+        each = spec
+        if spec._context is not None and spec.slots == len(self.signals):
+            item = jax.eval_shape(lambda: spec.context.replace(slots=None))
+            each = dataclasses.replace(spec, _context=item)
+        states = [law.init(draws.fork(own, n), each) for n, law in enumerate(self._laws)]
         return [*states, self.reward.init(key, spec)]
 
     def draw(self, state: State, key: Array, t: Array, outcome: Outcome) -> tuple[State, Array]:
         own = draws.fork(key, _SIGNALS)
         keys = [*(draws.fork(own, n) for n in range(len(self._laws))), key]
-        parts = zip([*self._laws, self.reward], state, keys, strict=True)
-        states, drawn = zip(*(law.draw(old, k, t, outcome) for law, old, k in parts), strict=True)
+        outcomes = [*(self._of_signal(outcome, n) for n in range(len(self._laws))), outcome]
+        parts = zip([*self._laws, self.reward], state, keys, outcomes, strict=True)
+        states, drawn = zip(*(law.draw(old, k, t, x) for law, old, k, x in parts), strict=True)
         if any(map(jnp.ndim, drawn)):
             raise checks.fail(self, "each of its laws must give one delay, so none can be Staged")
         fixed = [] if self._laws else [self.signals]
         return list(states), jnp.hstack([jnp.asarray(x, float) for x in (*fixed, *drawn)])
+
+    def _of_signal(self, outcome: Outcome, number: int) -> Outcome:
+        context = outcome and outcome.context
+        if not context or context.slots != len(self.signals):
+            return outcome
+        if context._hidden is None:
+            raise checks.fail(self, "on a slate it needs the outcome just as the run gave it")
+        arm, value = outcome.action[number], context._hidden[number]
+        return Outcome(arm, value, outcome.regret, context.replace(slots=None))

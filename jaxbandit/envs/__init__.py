@@ -18,21 +18,25 @@ from ._glm import GLM, LinearBernoulli
 from ._nonlinear import Nonlinear, Wheel
 from ._realizable import Realizable
 from ._signals import Spread, Traces
+from ._slates import Cascade, PositionBased, SemiBandit
 
 __all__ = [
     "GLM",
     "Adaptive",
     "Bernoulli",
     "BlockedLosses",
+    "Cascade",
     "Classification",
     "Drifting",
     "Gaussian",
     "HiddenGap",
     "LinearBernoulli",
     "Nonlinear",
+    "PositionBased",
     "PunishFavourite",
     "Realizable",
     "Scripted",
+    "SemiBandit",
     "Sleeping",
     "Spread",
     "Switching",

@@ -21,6 +21,7 @@ from .._tables.reading import read_table
 from .._tables.table import Column
 from .._tables.totals import checked_frame
 from ._payoffs import payoff_table
+from ._rewards import noise_shape
 
 
 class Classification(Environment):
@@ -146,6 +147,7 @@ class Classification(Environment):
         else:
             outcomes = jnp.asarray(self.payoffs)[label]
             means = jnp.mean(outcomes, axis=1)
-            rewards = outcomes[:, draws.integer(key, outcomes.shape[1], stream=1)]
+            luck = draws.integer(key, outcomes.shape[1], noise_shape(len(means)), stream=1)
+            rewards = outcomes[jnp.arange(len(means)) if luck.ndim else slice(None), luck]
         context = Context(covariates=jnp.asarray(self.features)[row], index=row, arms=len(means))
         return context, means, rewards

@@ -1,5 +1,7 @@
 """Realised rewards from mean rewards."""
 
+import contextvars
+
 from jax import Array
 
 from .._core.context import Context
@@ -9,18 +11,25 @@ from .._numerics import draws
 Returned = tuple[Context, Array] | Drawn  # by a user's function
 
 _NOISE_STREAM = 1
+# While a slate's rewards are traced, since several arms' are then seen together.
+EACH_ARM_APART = contextvars.ContextVar("each arm apart", default=False)
+
+
+def noise_shape(arms: int) -> tuple[int, ...]:
+    """Shape a round's noise. Where one arm's reward is seen, all share a draw.
+
+    That is quicker, and tightens paired comparisons.
+    """
+    return (arms,) if EACH_ARM_APART.get() else ()
 
 
 def realise(link: str, key: Array, means: Array, noise: Array | float = 0.0) -> Array:
-    """Gaussian, Bernoulli or Poisson rewards, by link.
-
-    Only one arm's reward is ever seen, so the arms may share one Gaussian or uniform draw. That
-    also tightens paired comparisons.
-    """
+    """Draw Gaussian, Bernoulli or Poisson rewards, by link."""
+    shape = noise_shape(len(means))
     if link == "linear":
-        return means + noise * draws.normal(key, stream=_NOISE_STREAM)
+        return means + noise * draws.normal(key, shape, stream=_NOISE_STREAM)
     if link == "logistic":
-        return draws.bernoulli(key, means, stream=_NOISE_STREAM)
+        return (draws.uniform(key, shape, stream=_NOISE_STREAM) < means).astype(float)
     return draws.poisson(key, means, stream=_NOISE_STREAM)
 
 

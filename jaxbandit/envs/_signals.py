@@ -11,6 +11,7 @@ from .._core import checks
 from .._core.context import Context, Values
 from .._core.protocols import Drawn, Environment, State
 from .._numerics import draws
+from ._rewards import noise_shape
 from ._wrapper import Wrapper
 
 
@@ -96,8 +97,11 @@ class Traces(Environment):
 
     def draw(self, state: State, key: Array, t: Array) -> Drawn:
         (rows, counts), arms = self._padded, len(self._means)
-        if counts is None:  # one row serves all arms, since only one arm's is ever seen
+        if counts is None and not noise_shape(arms):
             at: Any = slice(None), draws.integer(key, rows.shape[1])
         else:
-            at = jnp.arange(arms), draws.integer(key, counts, (arms,))
+            at = (
+                jnp.arange(arms),
+                draws.integer(key, rows.shape[1] if counts is None else counts, (arms,)),
+            )
         return Context(arms=arms), self._means, jnp.asarray(self._sums)[at], jnp.asarray(rows)[at]

@@ -13,10 +13,16 @@ class Wrapper(Environment):
 
     def validate(self) -> None:
         checks.instance(self, "env", Environment, "an environment")
+        if self.env._responds:
+            raise checks.fail(
+                self,
+                f"it needs each arm's reward from draw, but {type(self.env).__name__} answers the "
+                "action itself; put this one inside it",
+            )
 
     @property
     def adaptive(self) -> bool:
-        return self.env.adaptive or type(self).update is not Wrapper.update
+        return self._responds or self.env.adaptive or type(self).update is not Wrapper.update
 
     @property
     def reward_range(self) -> tuple[float, float] | None:

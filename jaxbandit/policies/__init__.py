@@ -27,6 +27,7 @@ from ._neural_ucb import NeuralTS, NeuralUCB
 from ._otf import OTFLinTS, OTFLinUCB
 from ._progressive import Progressive
 from ._qpmd import QPMD
+from ._slates import CascadeKLUCB, CascadeUCB1, TopK
 from ._suplinucb import SupLinUCB
 from ._thompson import Thompson
 from ._windowed import Naive, Windowed
@@ -47,6 +48,8 @@ __all__ = [
     "UCB1",
     "Anonymous",
     "BetaTS",
+    "CascadeKLUCB",
+    "CascadeUCB1",
     "CompositeLoss",
     "DelayedKLUCB",
     "DelayedOFU",
@@ -69,6 +72,7 @@ __all__ = [
     "SuccessiveElimination",
     "SupLinUCB",
     "Thompson",
+    "TopK",
     "TrackAndStop",
     "Uniform",
     "Windowed",

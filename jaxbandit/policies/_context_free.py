@@ -12,19 +12,20 @@ from jax.typing import ArrayLike
 
 from .._core import checks
 from .._core.abilities import Needs
-from .._core.context import Context
+from .._core.context import ARM, BOX, SLATE, Context
 from .._core.protocols import UNIT_INTERVAL, Choice, Clock, Decision, Policy, Spec, State
 from .._numerics import draws
-from .._numerics.choices import choose_best, choose_random
+from .._numerics.choices import choose_best, choose_random, choose_top
 from .._numerics.divergence import confidence_bound
 from .._numerics.sums import Sum, softmax
 from ._probability_matching import beta_probabilities, drawn_from, matched, with_propensity
 
 
 class Uniform(Policy):
-    """Plays an available arm uniformly at random."""
+    """Plays uniformly at random: an available arm, a slate of them, or a point in the box."""
 
     _needs = Needs.NOTHING
+    _plays = ARM, SLATE, BOX
 
     def init(self, key: Array, spec: Spec) -> State:
         return ()
@@ -32,7 +33,12 @@ class Uniform(Policy):
     def select(
         self, state: State, key: Array, context: Context, clock: Clock
     ) -> tuple[State, Choice]:
-        return state, choose_random(key, jnp.ones(context.arms), context)
+        if context.box is None:
+            choose = choose_top if context.slots else choose_random
+            return state, choose(key, jnp.ones(context.arms), context)
+        low, high = context.box
+        point = jnp.minimum(low + (high - low) * draws.uniform(key, low.shape), high)
+        return state, Choice(point, 1 / jnp.prod(jnp.where(high > low, high - low, 1)))
 
     probabilities = drawn_from
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from .._core import checks
+from .._core import actions, checks
 from .._core.abilities import Needs, has
 from .._core.component import as_arrays
 from .._core.context import Context
@@ -23,6 +23,8 @@ UNEXPECTED_SIGNAL = "Windowed got a signal that it has no room for; give init si
 
 class Transparent(Wrapper):
     """A wrapper whose choices are all those of `base`, so that `base` answers every query."""
+
+    _plays = ()
 
     def _with_base_state(self, state: State, base: State) -> State:
         return base
@@ -95,7 +97,13 @@ class Held(NamedTuple):
 
     decision: Decision
     signals: Array  # [M]
+    heard: Array  # [M + 1]: whether each signal, and the reward, came in time
     reward: Array
+
+    def hearing(self, slot: Array, event: Array | int, in_time: Array) -> "Held":
+        if not self.signals.size:
+            return self
+        return self._replace(heard=self.heard.at[slot, event].add(in_time.astype(jnp.int32)))
 
 
 class WindowedState(NamedTuple):
@@ -115,7 +123,8 @@ class Windowed(Transparent):
     It lets any policy learn from conversions, where a success is reported when it happens and a
     failure late or never. If every success comes within the window, it plays just as `base` does
     under `delays.Constant(window)`. Otherwise `base` learns the reward *within the window*, and its
-    guarantees are about that. Signals are held back in the same way.
+    guarantees are about that. Signals are held back in the same way, but one that has not come
+    by the time of its reward was not seen, and is not passed on.
 
     Args:
         base: any policy, even one that takes signals, finishes or concludes.
@@ -146,7 +155,8 @@ class Windowed(Transparent):
         base, zero = as_arrays(self.base.init(key, spec)), jnp.zeros((), jnp.int32)
         choice = self.base.select(base, key, spec.context, Clock(zero + 1, zero))[1]
         listens = has(self.base, "observe_signal") or has(self.base, "observe_total")
-        one, slots = _held(choice, zero, (spec.signals or 0) * listens), self.window + 1
+        signals = (spec.signals or spec.slots or 0) * listens
+        one, slots = _held(choice, spec.context, zero, signals), self.window + 1
         ring = jax.tree.map(lambda x: jnp.zeros((min(slots, spec.horizon), *x.shape), x.dtype), one)
         return WindowedState(base, ring, zero, zero, jnp.array(False))
 
@@ -158,7 +168,7 @@ class Windowed(Transparent):
         held = jax.tree.map(
             lambda ring, x: lax.dynamic_update_index_in_dim(ring, x, state.slot(t), 0),
             state.held,
-            _held(choice, t, state.held.signals.shape[1]),
+            _held(choice, context, t, state.held.signals.shape[1]),
         )
         return state._replace(base=base, held=held, played=t), choice._replace(memo=None)
 
@@ -167,20 +177,18 @@ class Windowed(Transparent):
     ) -> WindowedState:
         in_time, slot = decision.round > state.released, state.slot(decision.round)
         rewards = state.held.reward.at[slot].add(jnp.where(in_time, reward, 0))
-        return state._replace(held=state.held._replace(reward=rewards))
+        return state._replace(held=state.held.hearing(slot, -1, in_time)._replace(reward=rewards))
 
     def observe_signal(
         self, state: WindowedState, decision: Decision, index: Array, value: Array, clock: Clock
     ) -> WindowedState:
-        signals, in_time = state.held.signals, decision.round > state.released
-        if signals.size:
-            signals = signals.at[state.slot(decision.round), index].add(
-                jnp.where(in_time, value, 0)
-            )
-        return state._replace(
-            held=state.held._replace(signals=signals),
-            unexpected_signal=state.unexpected_signal | (index >= signals.shape[1]),
-        )
+        held, slot = state.held, state.slot(decision.round)
+        if held.signals.size:
+            in_time = decision.round > state.released
+            signals = held.signals.at[slot, index].add(jnp.where(in_time, value, 0))
+            held = held.hearing(slot, index, in_time)._replace(signals=signals)
+        unexpected = state.unexpected_signal | (index >= held.signals.shape[1])
+        return state._replace(held=held, unexpected_signal=unexpected)
 
     def observe_total(self, state: WindowedState, total: Array, clock: Clock) -> WindowedState:
         """End the `clock`'s round: release the decision of `state` whose window has closed.
@@ -189,7 +197,7 @@ class Windowed(Transparent):
         """
         t, oldest = clock.round, state.released + 1
         due = (oldest <= state.played) & (oldest + self.window <= t)
-        decision, signals, reward = jax.tree.map(lambda ring: ring[state.slot(oldest)], state.held)
+        decision, signals, heard, reward = jax.tree.map(lambda x: x[state.slot(oldest)], state.held)
         propensity = jnp.where(decision.propensity == _UNKNOWN, jnp.nan, decision.propensity)
         decision, now = decision._replace(propensity=propensity), self._base_clock(state, clock)
 
@@ -198,7 +206,9 @@ class Windowed(Transparent):
             return same_form(old, new, f"{type(self.base).__name__}.{method}")
 
         def signal(index: Array, base: State) -> State:
-            return call("observe_signal", base, decision, jnp.int32(index), signals[index], now)
+            arguments = decision, jnp.int32(index), signals[index], now
+            seen = heard[index] >= heard[-1]
+            return when(seen, lambda old: call("observe_signal", old, *arguments), base)
 
         def release(base: State) -> State:
             base = lax.fori_loop(0, len(signals), signal, base) if signals.size else base
@@ -236,8 +246,10 @@ class Windowed(Transparent):
         return Clock(clock.round, state.played - state.released)
 
 
-def _held(choice: Choice, t: Array, signals: int) -> Held:
+def _held(choice: Choice, context: Context, t: Array, signals: int) -> Held:
     propensity = jnp.asarray(choice.propensity, float)
     propensity = jnp.where(jnp.isnan(propensity), _UNKNOWN, propensity)
-    decision = Decision(jnp.asarray(choice.action, jnp.int32), propensity, t, choice.memo)
-    return as_arrays(Held(decision, jnp.zeros(signals), jnp.zeros(())))
+    action = actions.cast(choice.action, context, "the select of Windowed's base")
+    heard = jnp.zeros(signals + bool(signals), jnp.int32)
+    decision = Decision(action, propensity, t, choice.memo)
+    return as_arrays(Held(decision, jnp.zeros(signals), heard, jnp.zeros(())))
