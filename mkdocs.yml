@@ -12,6 +12,7 @@ nav: # docs/hooks.py adds the reference
       - concepts.md
       - components.md
       - conversions.md
+      - actions.md
       - data.md
       - logs.md
       - steps.md

@@ -15,7 +15,9 @@ from . import processes
 RIVALS = {"numba", "coba", "mabwiser", "torch", "vowpalwabbit"}
 CORES = sorted(os.sched_getaffinity(0))
 # Each section is a function of the turns, in this module of the package.
-ON_ONE_CORE = {name: name for name in ("steps", "trials", "stopping", "neural", "conversions")}
+ON_ONE_CORE = {
+    name: name for name in ("steps", "trials", "stopping", "neural", "conversions", "slates")
+}
 ON_ONE_CORE |= dict.fromkeys(("rivals", "backends", "breakdown", "papers", "scaling"), "sections")
 ON_ONE_CORE |= dict.fromkeys(("all_policies", "long_delays", "storing", "bandwidth"), "sections")
 ON_ONE_CORE |= dict.fromkeys(("tables", "short_runs"), "sizes")

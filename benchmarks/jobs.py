@@ -29,10 +29,14 @@ def every_cell():
     functions = classes.TabularFunctions.random(64, contexts=32, arms=10)
     experts = classes.TabularExperts.random(64, contexts=32, arms=10)
     tabular, linear = envs.Realizable(functions), envs.LinearBernoulli()
+    slates = envs.Cascade(linear, slots=3)
     special = {
         "BOLD": (policies.BOLD(policies.UCB1()), linear),
         "CompositeLoss": (policies.CompositeLoss(policies.EXP3(), spread=500), linear),
         "Progressive": (policies.Progressive([0.5], [[0.1]], [[0.25]]), linear),
+        "CascadeKLUCB": (policies.CascadeKLUCB(), slates),
+        "CascadeUCB1": (policies.CascadeUCB1(), slates),
+        "TopK": (policies.TopK(policies.LinUCB()), slates),
         "DAFA": (policies.DAFA(oracles.Vovk(functions)), tabular),
         "DelayedKLUCB": (policies.DelayedKLUCB(500, delays.Geometric(100)), linear),
         "DelayedTS": (policies.DelayedTS(500, delays.Geometric(100)), linear),

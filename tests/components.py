@@ -10,6 +10,11 @@ from jaxbandit import classes, delays, envs, oracles, policies
 _RNG = np.random.default_rng(0)
 _SHORT = delays.Geometric(2)
 _TINY = {"hidden": 5, "steps": 1, "batch": 3}
+SLATE_POLICIES = {
+    "CascadeKLUCB": policies.CascadeKLUCB(),
+    "CascadeUCB1": policies.CascadeUCB1(),
+    "TopK": policies.TopK(policies.Thompson("logistic")),
+}
 
 
 def every_policy(arms=None):
@@ -36,7 +41,7 @@ def every_policy(arms=None):
         "DUCB": policies.DUCB("logistic"),
         "SupLinUCB": policies.SupLinUCB(confidence_scale=0.03),
     }
-    names = [name for name in policies.__all__ if name != "Anonymous"]  # a base class
+    names = [x for x in policies.__all__ if x not in ("Anonymous", *SLATE_POLICIES)]  # a base class
     return {name: given.get(name) or getattr(policies, name)() for name in names}
 
 
@@ -87,6 +92,12 @@ ENVS = {
 
 # Apart from ENVS, whose order pairs them with stored draws.
 NONLINEAR_ENVS = {"Nonlinear": envs.Nonlinear("cosine", dim=3, arms=4), "Wheel": envs.Wheel(0.5)}
+_ITEMS = envs.Sleeping(envs.LinearBernoulli(3, 9), probability=0.9)
+SLATE_ENVS = {
+    "Cascade": envs.Cascade(_ITEMS, slots=2),
+    "PositionBased": envs.PositionBased(_ITEMS, examination=[0.5, 0.9]),
+    "SemiBandit": envs.SemiBandit(_ITEMS, slots=2),
+}
 
 DELAYS = {
     "Batched": delays.Batched(mean=4),

@@ -25,6 +25,7 @@ def write_report(
     log: str = "",
     plot_format: str = "png",
 ) -> None:
+    metric = "reward" if metric == "regret" and metric not in result.data else metric
     if statistics.holds_trials(result.data) and metric == "regret":
         _write_trials(result, out, plot_format)
         return

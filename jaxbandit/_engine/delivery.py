@@ -1,18 +1,21 @@
 """Handing a policy what arrives in one round: oldest decision first, signals before the reward."""
 
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from .._core.component import Tree
 from .._core.control_flow import repeat_until_idle, repeat_while, when
 from .._core.protocols import Clock, Policy, State
 from .._numerics.sums import FOLD_EVERY, fold_all, is_sum
 from . import calls
-from .calendar import Arrivals
+from .calendar import Arrivals, at
 from .pending import Pending
+
+UNSEEN = math.inf  # in place of a signal that would have come with its reward
 
 
 class _Progress(NamedTuple):
@@ -42,14 +45,21 @@ def deliver(
         return Clock(t, played - progress.received)
 
     def next_reward(progress: _Progress) -> _Progress:
-        ticket, _, reward = pending.event(progress.arrivals.node)
-        return _Progress(
-            calls.observe(policy, progress.state, ticket, reward, clock(progress)),
-            pending.events.after(progress.arrivals),
-            progress.received + 1,
-            progress.total + reward,
-            progress.unfolded + 1,
-        )
+        """Deliver one reward, after the signals that come with it."""
+        state, arrivals, received, total, unfolded = progress
+        (ticket, _, values), now = pending.event(arrivals.node), clock(progress)
+
+        def signal(number: Array, state: State) -> State:
+            sent = ticket, jnp.int32(number), at(values, number), now
+            return when(sent[2] != UNSEEN, lambda x: calls.observe_signal(policy, x, *sent), state)
+
+        reward = added = values
+        if values.ndim:
+            state = lax.fori_loop(0, len(values) - 1, signal, state)
+            reward, added = values[-1], jnp.sum(values[:-1], where=values[:-1] != UNSEEN)
+        state = calls.observe(policy, state, ticket, reward, now)
+        rest = pending.events.after(arrivals)
+        return _Progress(state, rest, received + 1, total + added, unfolded + values.size)
 
     def next_event(progress: _Progress) -> _Progress:
         """Deliver one event. Its changes are masked, so that a batch does not copy each state."""

@@ -1,9 +1,9 @@
 """Decisions whose signals or rewards are on their way.
 
 An *event* is the arrival of one signal or reward. A decision holds a slot of the pool until its
-last event, and a calendar lists the slots that each round sets free. Without signals those are also
-the round's rewards. With M of them, a second calendar lists the events: slot·(M + 1) + j is signal
-j, and j = M is the reward.
+last event, and a calendar lists the slots that each round sets free. Those are also the round's
+rewards, each with any signals that come with it. Where M signals have delays of their own, a second
+calendar lists the events: slot·(M + 1) + j is signal j, and j = M is the reward.
 """
 
 import math
@@ -54,7 +54,7 @@ class Dates(NamedTuple):
 
 
 class Pending(NamedTuple):
-    tickets: Tickets  # each with its reward, if there are no signals
+    tickets: Tickets  # each with its values, unless `signals` has them
     slots: Calendar  # the free ones form one more list
     free: Array  # its first
     signals: Signals | None
@@ -63,11 +63,18 @@ class Pending(NamedTuple):
 
     @classmethod
     def empty(
-        cls, ticket: Decision, needed: Decision, signals: int, dated: bool, capacity: Capacity
+        cls,
+        ticket: Decision,
+        needed: Decision,
+        values: Array,
+        delays: Array,
+        dated: bool,
+        capacity: Capacity,
     ) -> "Pending":
-        slots, zero = capacity.tickets + PADDING, jnp.zeros((), jnp.int32)
+        """Make room for decisions, with `values` and `delays` shaped like those of `post`."""
+        slots, zero, signals = capacity.tickets + PADDING, jnp.zeros((), jnp.int32), delays.size - 1
         following = jnp.arange(1, slots + 1, dtype=jnp.int32)
-        reward, events = None if signals else jnp.zeros(()), (slots, signals + 1)
+        reward, events = None if signals else values, (slots, signals + 1)
         listed = Calendar.empty(jnp.zeros(math.prod(events), jnp.int32), capacity.span)
         dates = Dates(jnp.zeros(slots, jnp.int32), jnp.zeros(events, jnp.int32), zero + NEVER, zero)
         return cls(
@@ -109,7 +116,7 @@ class Pending(NamedTuple):
         left: Array,
         follow_up: Array | None,
     ) -> "Pending":
-        """Hold a decision of round t. `values` and `delays` are `[M + 1]`, or scalars if M is 0.
+        """Hold a decision of round t. `values` and `delays` are `[M + 1]`, or scalars.
 
         An event that is due within the `left` rounds goes in the calendar. One that only the
         follow-up can reach keeps its slot to the end, and any other is dropped.

@@ -98,7 +98,7 @@ class Play(NamedTuple):
     snapshot: Snapshot
     regret: Array
     values: Array  # of its signals and its reward; a scalar if the policy gets only the reward
-    delays: Array  # likewise
+    delays: Array  # likewise; a scalar too if they all come together
     flags: Events
     done: Array | None
 
@@ -142,22 +142,18 @@ def allocate(
     """Make room for pending decisions and measurements. Only the play's shapes are used."""
     policy, metrics = setup.policy, setup.metrics
 
-    def like() -> tuple[Decision, Decision, Tally]:
-        snapshot = first_play().snapshot
-        ticket = calls.ticket_of(snapshot.decision)
-        needed = (
-            ticket
-            if is_eager()
-            else calls.leaves_read_on_arrival(policy, snapshot.policy_state, ticket)
-        )
-        return ticket, needed, metrics.start(snapshot)
+    def like() -> tuple[Decision, Decision, Tally, Array, Array]:
+        snapshot, _, values, delays, *_ = first_play()
+        ticket = needed = calls.ticket_of(snapshot.decision)
+        if not is_eager():
+            needed = calls.leaves_read_on_arrival(policy, snapshot.policy_state, ticket)
+        return ticket, needed, metrics.start(snapshot), values, delays
 
-    ticket, needed, tally = like() if is_eager() else jax.eval_shape(like)
-    signals = run.signals * calls.takes_signals(policy)
+    ticket, needed, tally, values, delays = like() if is_eager() else jax.eval_shape(like)
     dated = run.stop is not None or calls.follow_up(policy) is not None
     lengths = metrics.lengths(tally, ticket.action)
     return run.replace(
-        pending=Pending.empty(ticket, needed, signals, dated, capacity),
+        pending=Pending.empty(ticket, needed, values, delays, dated, capacity),
         tally=jax.tree.map(jnp.zeros_like, tally),
         curves=jnp.zeros((checkpoints, curves_width(metrics.names, lengths))),
         lengths=tuple(lengths.items()),
@@ -232,7 +228,7 @@ def act(setup: Setup, run: Run, current: Round | None, t: Array) -> tuple[Run, P
     means = None if env is not None and env._responds else current.means
     snapshot = Snapshot(*clock, context, means, decision, reward, policy, state, env_state, delay)
     if context.slots and signals is not None:
-        snapshot = dataclasses.replace(snapshot, _first_item=(signals[0], delays[0]))
+        snapshot = dataclasses.replace(snapshot, _first_item=(signals[0], delays.ravel()[0]))
     if signals is None or not calls.takes_signals(policy):
         values, delays = reward, delay
         flags[Fault.BAD_DELAY] = calls.not_whole_rounds(delay)
@@ -251,13 +247,15 @@ def _events(
     """List the values and delays of the signals and the reward, and flag their faults."""
     reward, _, signals, seen, _ = feedback
     flags = calls.signal_flags(policy, signals, True if seen is None else seen, slots)
-    if seen is not None:
-        delays = jnp.where(jnp.append(seen, True), delays, jnp.inf)
-        signals = jnp.where(seen, signals, 0)
-    values = jnp.append(signals, reward)
+    sent = signals if seen is None else jnp.where(seen, signals, 0)
     if policy._sums_signals:
-        flags[Fault.BAD_SUM] = abs(jnp.sum(signals) - reward) > 1e-3 * jnp.sum(abs(values))
-    return values, delays, flags
+        size = jnp.sum(abs(sent)) + abs(reward)
+        flags[Fault.BAD_SUM] = abs(jnp.sum(sent) - reward) > 1e-3 * size
+    if seen is not None and delays.ndim:
+        delays = jnp.where(jnp.append(seen, True), delays, jnp.inf)
+    elif seen is not None:
+        sent = jnp.where(seen, signals, delivery.UNSEEN)
+    return jnp.append(sent, reward), delays, flags
 
 
 def schedule(setup: Setup, run: Run, played: Play, horizon: int) -> Run:

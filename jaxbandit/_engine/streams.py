@@ -104,7 +104,10 @@ def _checked(feedback: Feedback, method: str) -> Feedback:
 def draw_delays(
     law: Delay, stream: Stream, t: Array, outcome: Outcome, signals: int, values: Any = None
 ) -> tuple[Stream, Array, Array]:
-    """Draw the reward's delay, and the `[signals + 1]` delays of all events, cut to that."""
+    """Draw the reward's delay, and those of all `[signals + 1]` events, cut to that.
+
+    Under a law that does not time signals, the second is the first again.
+    """
     if outcome.context is not None and outcome.context.slots:  # `Staged` judges each item alone
         values = jnp.full(signals, outcome.reward) if values is None else values
         outcome = outcome._replace(context=outcome.context._holding(values))
@@ -119,6 +122,7 @@ def draw_delays(
             f"{method} must return (state, delay), with one number as the delay"
             f"{others * bool(signals)}; it gave shape {list(delays.shape)}"
         )
-    reward = delays[-1] if delays.ndim else delays
-    events = jnp.minimum(jnp.broadcast_to(delays, (signals + 1,)), reward)
-    return stream._replace(state=state), reward, events
+    stream = stream._replace(state=state)
+    if not delays.ndim:
+        return stream, delays, delays
+    return stream, delays[-1], jnp.minimum(delays, delays[-1])

@@ -20,6 +20,21 @@ def confidence_bound(means: Array, counts: Array, level: Array, towards: Array |
     return bisect(lambda q: counts * kl(means, q) <= level, means, jnp.full_like(means, towards))[1]
 
 
+def upper_bound(means: Array, levels: Array) -> Array:
+    """Find the highest q with kl(means, q) ≤ levels by Newton's method, for a positive level."""
+    # Each of these lies above q, and one is near it for any mean.
+    spread = jnp.sqrt(levels * (levels + 2 * means))
+    excess = jnp.minimum(levels + spread, jnp.sqrt(2 * levels * jnp.minimum(1 - means, 0.25)))
+    entropy = -means * jnp.log(jnp.maximum(means, 1e-30))
+    saturated = means - (1 - means) * jnp.expm1(-(levels + entropy) / jnp.maximum(1 - means, 1e-30))
+
+    def newton(_: Array, q: Array) -> Array:
+        step = (kl(means, q) - levels) * q * (1 - q) / (q - means)
+        return jnp.where(step > 0, q - step, q)
+
+    return lax.fori_loop(0, 4, newton, jnp.minimum(means + excess, saturated))
+
+
 def bisect(holds: Callable[[Array], Array], inside: Array, outside: Array) -> tuple[Array, Array]:
     """Narrow two ends to a millionth of their distance, around where `holds` stops being true."""
 

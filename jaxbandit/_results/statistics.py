@@ -21,6 +21,8 @@ def variable(data: xr.Dataset, metric: str, vectors: bool = False) -> xr.DataArr
     """Look up a variable, or a vector's entry such as "plays[2]". `vectors` allows a whole one."""
     picked = re.fullmatch(r"(\w+)\[(\d+)\]", str(metric))
     name = picked[1] if picked else metric
+    if name == "regret" and name not in data:
+        raise ValueError("the environment gives no regret, so the result has none; use 'reward'")
     checks.one_of("metric", name, data.data_vars)
     values, dim = data[name].reset_coords(drop=True), index_dim(name)
     if "rows_read" in data and "regret" not in data:

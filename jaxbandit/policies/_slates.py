@@ -13,7 +13,7 @@ from .._core.protocols import UNIT_INTERVAL, Choice, Clock, Decision, Policy, Sp
 from .._core.trees import same_form
 from .._numerics import draws
 from .._numerics.choices import choose_top
-from .._numerics.divergence import confidence_bound
+from .._numerics.divergence import upper_bound
 from ._context_free import Counts
 from ._wrapper import Wrapper
 
@@ -87,7 +87,7 @@ class CascadeKLUCB(CascadePolicy):
     def widths(self, state: Counts, context: Context, clock: Clock) -> Array:
         log_t = jnp.log(jnp.maximum(clock.round, 3).astype(float))
         received, level = state.received.astype(float), log_t + 3 * jnp.log(log_t)
-        upper = confidence_bound(state.means, received, level, 1)
+        upper = upper_bound(state.means, level / jnp.maximum(received, 1))
         return jnp.where(received > 0, upper - state.means, jnp.inf)
 
 

@@ -24,6 +24,8 @@ from ..components import (
     SIGNAL_DELAYS,
     SIGNAL_ENVS,
     SIGNAL_POLICIES,
+    SLATE_ENVS,
+    SLATE_POLICIES,
     every_oracle,
     every_policy,
 )
@@ -57,7 +59,7 @@ def assert_back_ends_agree(policy, env, delay, float64):
 
 def test_no_component_is_left_out():
     listings = (
-        (envs, ENVS | NONLINEAR_ENVS | SIGNAL_ENVS),
+        (envs, ENVS | NONLINEAR_ENVS | SIGNAL_ENVS | SLATE_ENVS),
         (delays, DELAYS | SIGNAL_DELAYS),
         (oracles, every_oracle()),
     )
@@ -85,6 +87,14 @@ def test_signals(policy, env, float64):
 
 
 @pytest.mark.thorough
+@pytest.mark.parametrize(("float64", "staged"), [(False, True), (True, False)])
+@pytest.mark.parametrize(("policy", "env"), list(zip(SLATE_POLICIES, SLATE_ENVS, strict=True)))
+@pytest.mark.thorough
+def test_slates(policy, env, float64, staged):
+    law = SIGNAL_DELAYS["Staged"] if staged else DELAYS["Geometric"]
+    assert_back_ends_agree(SLATE_POLICIES[policy], SLATE_ENVS[env], law, float64)
+
+
 @pytest.mark.parametrize("env", ENVS)
 @pytest.mark.thorough
 def test_environments_in_float64(env):

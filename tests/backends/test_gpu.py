@@ -17,7 +17,7 @@ from jaxbandit._study import agreement, placement, sizing
 from jaxbandit._study.grid import Grid
 from jaxbandit._study.plan import make_plan
 
-from ..components import DELAYS, ENVS, POLICIES
+from ..components import DELAYS, ENVS, POLICIES, SLATE_ENVS, SLATE_POLICIES
 from ..small import assert_agree, assert_same, study
 from .stages import traced
 
@@ -30,6 +30,7 @@ CELLS = (
     {name: (one, ENVS["LinearBernoulli"], DELAYS["Geometric"]) for name, one in POLICIES.items()}
     | {f"env {name}": (policies.UCB1(), one, DELAYS["Constant"]) for name, one in ENVS.items()}
     | {f"delay {name}": (POLICIES["Naive"], ENVS["Bernoulli"], one) for name, one in DELAYS.items()}
+    | {name: (x, SLATE_ENVS["Cascade"], DELAYS["Geometric"]) for name, x in SLATE_POLICIES.items()}
     | {
         "sweep": (
             [policies.DUCB(delay_scale=scale) for scale in (0, 0.5, 1)],
