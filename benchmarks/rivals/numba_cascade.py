@@ -1,5 +1,6 @@
 """The cascade policies with no delay, as plain Numba loops over one seed at a time."""
 
+# ruff: noqa: NPY002
 import math
 
 import numba

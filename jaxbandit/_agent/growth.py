@@ -97,7 +97,8 @@ def _extend(agent: Agent, old: int, new: int) -> tuple[Agent, Array]:
     # A policy is told the horizon only in `init`, so a start that is the same is proof enough.
     sound = _same(policy._extended(start(old), new - old), start(new))
     agent = agent._advanced(ledger.extended(new), policy._extended(state, new - old))
-    return _grown(agent, lambda capacity: capacity + new - old), sound
+    rewards = (new - old) * (agent._form.context.blank.slots or 1)
+    return _grown(agent, lambda capacity: capacity + rewards), sound
 
 
 def _same(*states: State) -> Array:

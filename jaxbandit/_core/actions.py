@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from .component import is_ours
 from .context import ARM, BOX, SLATE, Context
 from .errors import SimulationError
 from .protocols import Policy
@@ -17,7 +18,7 @@ _REMEDIES = {
 
 def require_playable(policy: Policy, context: Context) -> None:
     """Refuse a built-in policy that plays another kind of action. Tracing tells for any other."""
-    if not type(policy).select.__module__.startswith("jaxbandit."):
+    if not is_ours(policy.select):
         return
     if not policy._plays:
         require_playable(policy.base, context)  # type: ignore[attr-defined]

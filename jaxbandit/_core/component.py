@@ -137,6 +137,11 @@ def brief(value: Any) -> str:
     return value.__name__ if inspect.isroutine(value) else repr(value)
 
 
+def is_ours(thing: Any) -> bool:
+    """Tell whether a component or a function is built in."""
+    return str(getattr(thing, "__module__", "")).startswith("jaxbandit.")
+
+
 def parts(tree: Any) -> list[Any]:
     """List every component and function in a tree, however deeply nested."""
     found = []

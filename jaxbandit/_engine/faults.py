@@ -17,7 +17,7 @@ import numpy as np
 from jax import Array
 
 from .._core.alarms import alarms_in
-from .._core.component import Component, parts
+from .._core.component import Component, is_ours, parts
 from .._core.fields import layout
 from .._core.protocols import Flags, Policy, State
 
@@ -193,7 +193,7 @@ def invalid_settings(components: Any) -> Flags:
     flags: Flags = {}
     for part in parts(components):
         for kind in type(part).__mro__:
-            if issubclass(kind, Component) and kind.__module__.startswith("jaxbandit."):
+            if issubclass(kind, Component) and is_ours(kind):
                 for name in layout(kind).data:
                     value = getattr(part, name)
                     if isinstance(value, Array) and not value.ndim:

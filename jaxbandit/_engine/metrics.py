@@ -56,7 +56,9 @@ class Snapshot:
     policy_state: State
     env_state: State
     delay: Array | float = math.nan
-    _first_item: tuple[Array, Array] | None = None  # of a slate: its signal, and that one's delay
+    _first_item: tuple[Array, Array] | None = (
+        None  # a slate's first signal and its own delay, if any
+    )
 
     @property
     def estimate(self) -> Array:

@@ -227,8 +227,8 @@ def act(setup: Setup, run: Run, current: Round | None, t: Array) -> tuple[Run, P
     # The means of an inner environment say nothing of an answer that was changed.
     means = None if env is not None and env._responds else current.means
     snapshot = Snapshot(*clock, context, means, decision, reward, policy, state, env_state, delay)
-    if context.slots and signals is not None:
-        snapshot = dataclasses.replace(snapshot, _first_item=(signals[0], delays.ravel()[0]))
+    if context.slots and signals is not None and delays.ndim:
+        snapshot = dataclasses.replace(snapshot, _first_item=(signals[0], delays[0]))
     if signals is None or not calls.takes_signals(policy):
         values, delays = reward, delay
         flags[Fault.BAD_DELAY] = calls.not_whole_rounds(delay)

@@ -22,9 +22,9 @@ def with_records(frame: xr.Dataset, cells: Sequence[Identity]) -> xr.Dataset:
     names, longest = list(lengths), {name: max(one) for name, one in lengths.items() if any(one)}
     for name in longest:
         if 0 in lengths[name]:
+            remedy = "trace them apart" if name == "action" else "use jnp.atleast_1d"
             raise ValueError(
-                f"record: {name!r} is a vector in some cells and one number in others; "
-                "use jnp.atleast_1d"
+                f"record: {name!r} is a vector in some cells and one number in others; {remedy}"
             )
     dims = {index_dim(name): np.arange(length) for name, length in longest.items()}
     refuse_clashes([*names, *dims], frame.coords)

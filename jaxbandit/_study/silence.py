@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._core.abilities import Needs, has
-from .._core.component import parts
+from .._core.component import is_ours, parts
 from .._core.context import BOX, SLATE
 from .._core.errors import SimulationError
 from .._core.protocols import Delay, Policy
@@ -56,25 +56,21 @@ def refuse_silent_failures(cells: Sequence[PlannedCell], simulate: Callable[...,
 
 
 def _outcome(snapshot: Any) -> list[Any]:
-    """Record an arm, or a slate's first, with its reward, its delay and the round."""
+    """Record the arm, the reward, its delay and the round; on a slate, by its first item."""
     arm = 0 if snapshot.context._kind == BOX else snapshot.decision.action.ravel()[0]
     return [arm, *(snapshot._first_item or (snapshot.reward, snapshot.delay)), snapshot.t]
-
-
-def _is_ours(thing: Any) -> bool:
-    return getattr(thing, "__module__", "").startswith("jaxbandit.")
 
 
 def _waits_for_failures(policy: Policy, law: Delay) -> bool:
     """Tell whether a built-in policy, which hears no signals, needs failures to be reported."""
     signalled = has(policy, "observe_signal") and any(isinstance(x, Staged) for x in parts(law))
     signalled &= SLATE not in policy._plays  # there the signals are what it learns from
-    built_in = _is_ours(policy.select) and _is_ours(policy.observe)
+    built_in = is_ours(policy.select) and is_ours(policy.observe)
     return policy._needs is Needs.FAILURES and built_in and not signalled
 
 
 def _may_read_reward(law: Delay) -> bool:
-    return any(isinstance(x, ByReward | HoldBack) or not _is_ours(x) for x in parts(law))
+    return any(isinstance(x, ByReward | HoldBack) or not is_ours(x) for x in parts(law))
 
 
 def _silent(

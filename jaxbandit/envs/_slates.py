@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from .._core import checks
 from .._core.arms import Round
-from .._core.component import parts
+from .._core.component import is_ours, parts
 from .._core.context import Context, Values
 from .._core.protocols import UNIT_INTERVAL, State
 from .._core.values import Feedback
@@ -186,7 +186,7 @@ class SemiBandit(Slates):
         if drawn.means is not None:
             own, best = _descending(drawn.means[slate], self.slots), _best_means(drawn, self.slots)
             regret = jnp.sum(best - own)
-            if not all(type(x).__module__.startswith("jaxbandit.") for x in parts(self.env)):
+            if not all(map(is_ours, parts(self.env))):
                 rewards = self._redrawn(state, key, t, drawn, slate)
         return Feedback(jnp.sum(rewards), regret, rewards)
 

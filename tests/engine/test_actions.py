@@ -209,7 +209,7 @@ PAIR = jb.Context(arms=4, slots=2)
 REFUSALS = {
     "LinUCB plays one arm, but the context asks for a point in a box": lambda: study(env=Shop()),
     "UCB1 plays one arm.*TopK": lambda: start(policies.Windowed(policies.UCB1(), 3), PAIR),
-    "CascadeUCB1 plays a slate, but": lambda: study(policies.CascadeUCB1()),
+    "CascadeUCB1 plays a slate, but": lambda: study(policies.CascadeUCB1(), SLATES.env),
     "a comparator needs one arm": lambda: study(Counts(), SLATES, comparator="best_arm"),
     "ByArm: it needs one arm": lambda: study(Counts(), Shop(), delays.ByArm([LAG, LAG])),
     "a log needs one arm": lambda: jb.Log.from_run(policies.Uniform(), SLATES, LAG, horizon=9),
@@ -269,5 +269,5 @@ def test_context_and_respond_draw_from_independent_keys():
 
     result = study(policies.Uniform(), Guess())
     assert result.summary("reward")["mean"].item() == pytest.approx(50 / 3, abs=1.5)
-    with pytest.raises(ValueError, match="gives no regret.*'reward'"):
+    with pytest.raises(ValueError, match=r"gives no regret.*'reward'"):
         result.table()
