@@ -73,14 +73,18 @@ class Traces:
         def world(source: Any, law: Any, metrics: Any, horizon: int) -> dict[str, str]:
             return world_digests(source, law, metrics, env, horizon)
 
+        def examine(shapes: Setup) -> tuple[dict[str, str], Workload, Workload]:
+            problem = self._once(world, setup[1:], horizon) | record_digests(shapes, env, horizon)
+            return problem, workload(x for x in stages if x.hot), workload(stages[:1])
+
         def summarise(shapes: Setup, *_: Any) -> TraceSummary:
             state, pending = run.run, run.run.pending
-            each_round = _workload([stage for stage in stages if stage.hot])
+            key = env.digest, repr([x[1:] for x in stages]), run.digest, *shapes.metrics.names
+            problem, each_round, opening = cache.MEMORY.get(key, lambda: examine(shapes))
             return TraceSummary(
                 program=run.digest,
                 env_program=env.digest,
-                problem=self._once(world, setup[1:], horizon)
-                | record_digests(shapes, env, horizon),
+                problem=problem,
                 state=size_of((state.policy, state.delay, state.tally, env.stream)),
                 ticket=size_of(pending.per_slot) // len(pending.slots.links),
                 drawn=size_of(env.drawn or env.round),
@@ -89,7 +93,7 @@ class Traces:
                 has_regret=env.round.means is not None,
                 calls_back=any(stage.program.effects for stage in stages),
                 workload=each_round,
-                temporary=max(each_round.touched, _workload(env.stages[:1]).touched),
+                temporary=max(each_round.touched, opening.touched),
             )
 
         return self._once(summarise, (setup,), horizon, capacity), stages
@@ -118,10 +122,6 @@ class Traces:
             return cache.MEMORY.get((key, self._settings, self._built_in), for_any_study, _size)
 
         return self._own.get(key, for_this_study)
-
-
-def _workload(stages: list[Stage]) -> Workload:
-    return cache.MEMORY.get((workload, repr([x[1:] for x in stages])), lambda: workload(stages))
 
 
 def _size(traced: Any) -> int:
