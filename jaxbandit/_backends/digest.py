@@ -5,7 +5,7 @@ import functools
 import hashlib
 import re
 import uuid
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -63,35 +63,38 @@ class _Encoder:
         elif isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
             self._add([str(value.dtype), jax.random.key_data(value)])
         elif hasattr(value, "__array__") and not isinstance(value, type):
-            array = np.asarray(value)
-            write(f"{_dtype_name(array.dtype)}{array.shape}".encode())
-            write(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
-            self.array_bytes += array.nbytes
+            self._add_array(np.asarray(value))
         elif isinstance(value, _PLAIN) or _describes_itself(value):
             write(f"{value!r};".encode())
         else:
             write(uuid.uuid4().bytes)
 
+    def _add_array(self, array: np.ndarray) -> None:
+        self._pieces.append(f"{_dtype_name(array.dtype)}{array.shape}".encode())
+        self._pieces.append(array.ravel().view(np.uint8))
+        self.array_bytes += array.nbytes
+
     def _add_program(self, jaxpr: Any) -> None:
         if jaxpr in self._bodies:
             self._pieces += self._pieces[self._bodies[jaxpr]]
             return
-        numbers: dict[Any, int] = {}
+        numbers, write = dict[Any, int](), self._pieces.append
 
-        def names(variables: Iterable[Any]) -> list[Any]:
-            return [
-                np.asarray(x.val)
-                if isinstance(x, Literal)
-                else f"{numbers.setdefault(x, len(numbers))}:{_type_name(x.aval)}"
-                for x in variables
-            ]
+        def add_variables(variables: Sequence[Any]) -> None:
+            write(b"[%d" % len(variables))
+            for x in variables:
+                if isinstance(x, Literal):
+                    self._add_array(np.asarray(x.val))
+                else:
+                    write(b"'%d:%s';" % (numbers.setdefault(x, len(numbers)), _type_name(x.aval)))
 
         start = len(self._pieces)
-        self._add(names((*jaxpr.constvars, *jaxpr.invars)))
+        add_variables([*jaxpr.constvars, *jaxpr.invars])
         for equation in jaxpr.eqns:
-            variables = names((*equation.invars, *equation.outvars))
-            self._add([equation.primitive.name, _what_matters(equation), variables])
-        self._add(names(jaxpr.outvars))
+            write(f"[3{equation.primitive.name!r};".encode())
+            self._add(_what_matters(equation))
+            add_variables([*equation.invars, *equation.outvars])
+        add_variables(jaxpr.outvars)
         self._bodies[jaxpr] = slice(start, len(self._pieces))
         self.equations += len(jaxpr.eqns)
 
@@ -102,8 +105,8 @@ def _dtype_name(dtype: Any) -> str:
 
 
 @functools.lru_cache(4096)
-def _type_name(aval: Any) -> str:
-    return aval.str_short()
+def _type_name(aval: Any) -> bytes:
+    return aval.str_short().encode()
 
 
 def _describes_itself(value: Any) -> bool:
