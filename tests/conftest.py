@@ -54,6 +54,12 @@ def nothing_compiled(monkeypatch):
     monkeypatch.setattr(cache, "MEMORY", cache.Cache())
 
 
+@pytest.fixture
+def traced_once(monkeypatch):
+    """For tests whose own components never change: studies reuse their traces, as if built in."""
+    monkeypatch.setattr("jaxbandit._study.traces.is_built_in", lambda structure: True)
+
+
 @pytest.fixture(autouse=True, scope="session")
 def built_in_code_stays_as_imported():
     """Any lasting change to the package's namespaces has every later study traced again."""

@@ -12,7 +12,7 @@ import jaxbandit as jb
 from jaxbandit import delays, envs, policies
 from jaxbandit._study import agreement, placement, sizing
 
-from ..small import assert_agree, assert_same, slow, study
+from ..small import assert_agree, assert_same, study
 from .stages import traced
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="'auto' differs on a GPU")
@@ -55,7 +55,8 @@ def test_a_misspelt_back_end_is_refused():
         study(backend="nativ")
 
 
-@pytest.mark.parametrize("where", ["emit.fuse", *slow("emit.flatten", "toolchain.object_code")])
+@pytest.mark.parametrize("where", ["emit.flatten", "emit.fuse", "toolchain.object_code"])
+@pytest.mark.thorough
 def test_auto_falls_back_if_the_compiler_itself_fails(
     where, monkeypatch, tmp_path, nothing_compiled
 ):
@@ -151,9 +152,9 @@ def test_a_block_shrinks_as_its_seeds_take_longer(policy, env, horizon, seeds_pe
     assert placement.block_size([cell], 1, 10, sizing.host_room()) == seeds_per_block
 
 
-@pytest.mark.parametrize("others", [[], *slow([policies.DUCB("logistic")])])
-def test_one_seed_at_a_time_on_jax_plays_as_a_batch_does(others, monkeypatch):
-    cells = [*others, policies.UCB1()], envs.LinearBernoulli(3, 4)
+@pytest.mark.thorough
+def test_one_seed_at_a_time_on_jax_plays_as_a_batch_does(monkeypatch):
+    cells = [policies.DUCB("logistic"), policies.UCB1()], envs.LinearBernoulli(3, 4)
     options = {"backend": "jax", "seeds": range(3, 13, 2)} | agreement.WATCHED
     batched = study(*cells, **options).data
     monkeypatch.setattr(placement, "_COSTLY_BRANCH", -1)

@@ -14,7 +14,7 @@ from jaxbandit._backends.digest import digest
 
 from ..small import DELAY, ENV, slow, study
 
-BACKENDS = pytest.mark.parametrize("backend", ["native", *slow("jax")])
+BACKENDS = pytest.mark.parametrize("backend", slow("native", "jax"))
 COINS = envs.Bernoulli([0.0, 0.5, 1.0])
 
 
@@ -42,7 +42,6 @@ class Conjugate(jb.Policy):
 
 
 @BACKENDS
-@pytest.mark.thorough
 def test_programs_inside_a_tuple_count(backend):
     sweep = [Conjugate(1), Conjugate(20)]
     expected = list(map(rolled, sweep))

@@ -17,7 +17,7 @@ from jaxbandit._core import retracing
 from jaxbandit._core.retracing import built_in_version
 from jaxbandit._numerics import draws
 
-from ..small import counting_compiles, study
+from ..small import counting_compiles, slow, study
 
 COINS = envs.Bernoulli([0.0, 0.5, 1.0])
 ARM = [0]  # stands for a global that a notebook's user edits
@@ -51,7 +51,7 @@ class Follower(policies.Uniform):
         return state, jb.Choice(WAYS[self.way](clock.round))
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", ["fori_loop", "jit", *slow("cond", "scan")])
 def test_a_global_that_a_named_function_reads_is_read_again(way):
     assert [regret(Follower(way)) for ARM[0] in (0, 1)] == [50, 25]
 
@@ -123,7 +123,10 @@ def look_up(t, _):
     return TABLE[0][t]
 
 
-@pytest.mark.parametrize(("backend", "body"), [("native", jax.jit(look_up)), ("jax", look_up)])
+@pytest.mark.parametrize(
+    ("backend", "body"),
+    [("native", jax.jit(look_up)), pytest.param("jax", look_up, marks=pytest.mark.thorough)],
+)
 def test_programs_are_let_go_with_their_tables(backend, body, monkeypatch):
     def run(number):
         table = TABLE[0] = jnp.asarray(np.full((2**19, 2), number, np.float32))  # of 4 MiB

@@ -14,7 +14,10 @@ from jaxbandit._study.blocks import Runner
 
 from ..small import DELAY, ENV, assert_same, study
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("error::UserWarning"),
+    pytest.mark.usefixtures("traced_once"),
+]
 SMALL = {"horizon": 50, "seeds": 8, "tuning_seeds": 8, "block_size": 8, "progress": False}
 
 

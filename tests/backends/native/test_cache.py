@@ -147,6 +147,7 @@ def test_the_key_covers_all_the_source_that_the_compiler_runs():
     assert reached - hashed == {"jaxbandit._version"}
 
 
+@pytest.mark.thorough
 def test_a_released_folder_says_why_it_is_computed_again(tmp_path):
     out = shutil.copytree(Path(__file__).parents[2] / "stored/v2", tmp_path / "v2")
     before = jb.load(out)
@@ -159,6 +160,7 @@ def test_a_released_folder_says_why_it_is_computed_again(tmp_path):
         study(*cell, horizon=4, seeds=3, block_size=None, out=out)
 
 
+@pytest.mark.thorough
 def test_one_switch_prints_the_steps_and_the_llvm_text(folder, monkeypatch, capsys):
     monkeypatch.setattr(cache, "MEMORY", cache.Cache())
     expected = study(jb.policies.UCB1(), COINS, backend="native")

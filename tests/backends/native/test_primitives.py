@@ -380,7 +380,7 @@ def arguments():
     return (x, i), (rng.normal(size=(4, 5)).astype(np.float32),)
 
 
-@pytest.mark.parametrize("function", [*EXACT, *ROUNDED[:-1], *slow(samplers)])
+@pytest.mark.parametrize("function", [*EXACT, *ROUNDED[:-2], *slow(keys, samplers)])
 def test_agrees_with_jax(function):
     tolerance = 0 if function in EXACT else 1e-4 if function is algebra else 1e-5
     assert_agrees(

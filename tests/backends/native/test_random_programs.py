@@ -26,7 +26,7 @@ SAME = functools.partial(np.array_equal, equal_nan=True)
 
 
 def pytest_generate_tests(metafunc):
-    quick, thorough = (8, 150) if "stage" in metafunc.function.__name__ else (1, 20)
+    quick, thorough = (6, 150) if "stage" in metafunc.function.__name__ else (0, 20)
     count, first = map(metafunc.config.getoption, ("--programs", "--first-program"))
     seeds = [pytest.param(n, marks=[pytest.mark.thorough] * (n >= quick)) for n in range(thorough)]
     metafunc.parametrize("seed", range(first, first + count) if count else seeds)

@@ -79,6 +79,7 @@ def test_the_garbage_collector_can_free_a_kernel():
     assert engine() is None
 
 
+@pytest.mark.thorough
 def test_a_thread_keeps_a_driver_that_lost_the_race_to_be_cached(monkeypatch):
     expected = study(backend="native")
     monkeypatch.setattr(cpu, "_driver", cpu._driver.__wrapped__)
