@@ -307,7 +307,7 @@ def test_a_block_whose_shape_is_damaged_counts_as_missing(tmp_path):
     identity = study(policies.LinUCB(), out=tmp_path).data["identity"].item()
     (path,) = tmp_path.glob("blocks/*/0.npz")
     block = Folder(tmp_path).read(identity, 0)
-    Folder(tmp_path).write(identity, 0, block._replace(log=np.ones((8, 900, 3), np.float32)))
+    Folder(tmp_path).write(identity, 0, block._replace(curves=np.ones((8, 900, 3), np.float32)))
     path.write_bytes(path.read_bytes().replace(b"(8, 900, 3)", b"(8, 100, 3)"))
     assert Folder(tmp_path).read(identity, 0) is None
 
