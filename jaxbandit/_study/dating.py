@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from .._core.component import as_arrays
+from .._core.retracing import tracing_scope
 from .._engine.faults import Fault, Report
 from .._engine.metrics import Metrics
 from .._engine.rollout import compiled_rollout
@@ -21,10 +22,9 @@ def with_rounds(cell: PlannedCell, seed: int, found: Report) -> Report:
     last = int(found.round) if found.round > 0 else cell.horizon
     setup = as_arrays(cell.setup._replace(metrics=Metrics.of(None, None, False)))
     wanted, key = jnp.array([cell.horizon], jnp.int32), seed_key(jnp.uint32(seed))
-    # Jitted afresh, since a user's code may have changed under the same name.
     play = jax.jit(
         lambda setup, key: compiled_rollout(setup, key, wanted, cell.horizon, cell.capacity, last)
     )
-    with jax.disable_jit(False):
+    with jax.disable_jit(False), tracing_scope(object()):  # users' code may have changed
         again = play(setup, key).report
     return again if again.code else found

@@ -79,6 +79,7 @@ class Traces:
 
         def summarise(shapes: Setup, *_: Any) -> TraceSummary:
             state, pending = run.run, run.run.pending
+            # The stages hold all the code that is examined, so equal ones need it only once.
             key = env.digest, repr([x[1:] for x in stages]), run.digest, *shapes.metrics.names
             problem, each_round, opening = cache.MEMORY.get(key, lambda: examine(shapes))
             return TraceSummary(

@@ -32,6 +32,8 @@ class Rounds(NamedTuple):
 class Machine(Protocol):
     """Equal machines share compiled code."""
 
+    def __hash__(self) -> int: ...
+
     @property
     def description(self) -> Any:
         """Plain values that tell apart machines which need different code."""
