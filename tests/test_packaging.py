@@ -5,6 +5,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 import jaxbandit as jb
 
@@ -71,3 +72,13 @@ def test_each_cuda_extra_keeps_to_its_own_major_version(major):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     wanted = [one.partition(">")[0] for one in project["optional-dependencies"][f"cuda{major}"]]
     assert wanted == [f"cuda-core[cu{major}]", f"jax[cuda{major}]"]
+
+
+@pytest.mark.parametrize(
+    ("name", "faulty"), [("jax", "0.11.1"), ("jaxlib", "0.11.1"), ("cuda-core", "1.1.1")]
+)
+def test_a_release_with_a_known_fault_is_not_installed(name, faulty):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    for extra in ("cuda12", "cuda13"):
+        wanted = map(Requirement, project["dependencies"] + project["optional-dependencies"][extra])
+        assert any(one.name == name and faulty not in one.specifier for one in wanted)

@@ -92,7 +92,7 @@ def _checksum(key: str, content: bytes) -> bytes:
 
 def _private_folder() -> Path | None:
     root = os.environ.get("JAXBANDIT_CACHE", platformdirs.user_cache_dir("jaxbandit"))
-    if not root:
+    if not root or sys.platform == "win32":  # where a folder's mode does not show who may write
         return None
     folder = Path(os.path.expanduser(root), "kernels")
     try:
@@ -100,7 +100,7 @@ def _private_folder() -> Path | None:
         status = folder.stat()
     except OSError:
         return None
-    shared = sys.platform != "win32" and (status.st_uid != os.getuid() or status.st_mode & 0o077)
+    shared = status.st_uid != os.getuid() or status.st_mode & 0o077
     return None if shared else folder
 
 

@@ -58,6 +58,17 @@ def repeat_until_idle(
     return lax.while_loop(lambda carry: _any_seed(unfinished(carry)), step, carry)
 
 
+def repeat_at_most(
+    trips: int, unfinished: Callable[[Tree], Array], step: Callable[[Tree], Tree], carry: Tree
+) -> Tree:
+    """Loop as `repeat_until_idle` does, but with a bound, so that `jax.grad` can pass through."""
+
+    def trip(_: Array, carry: Tree) -> Tree:
+        return lax.cond(_any_seed(unfinished(carry)), step, lambda same: same, carry)
+
+    return lax.fori_loop(0, trips, trip, carry)
+
+
 def when(due: Array | bool, update: Callable[[Tree], Tree], value: Tree) -> Tree:
     """Apply `update` if due. A batch pays for it only when some seed is due."""
     if isinstance(due, bool):

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from .._core.checks import is_traced
 from .._core.component import as_arrays, full_precision
 from .._core.context import Values
-from .._core.control_flow import is_eager, never_eager, repeat_until_idle
+from .._core.control_flow import is_eager, never_eager, repeat_at_most
 from .._core.overlaps import guarded_jit
 from .._core.protocols import Delay, Environment, Policy, State
 from .._numerics import draws
@@ -140,8 +140,9 @@ def compiled_rollout(
         return one_pass(zero)[1]
     # A loop, so that the run is compiled once.
     blank = jax.tree.map(jnp.zeros_like, one_pass.eval_shape(zero))
-    _, _, played = repeat_until_idle(
-        lambda carry: (carry[0] == 0) | ((carry[0] == 1) & (carry[1] > 0)),
+    _, _, played = repeat_at_most(
+        2,
+        lambda carry: (carry[0] == 0) | (carry[1] > 0),
         lambda carry: (carry[0] + 1, *one_pass(carry[1])),
         (zero, *blank),
     )

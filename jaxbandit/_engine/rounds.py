@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from .._core.context import Context, canonical
 from .._core.control_flow import is_eager, repeat_until_idle, when
+from .._core.derivatives import forward_only
 from .._core.protocols import Clock, Decision, Delay, Flags, Outcome, Policy, Spec
 from .._core.trees import same_form
 from .._numerics.choices import has_near_ties
@@ -273,11 +274,13 @@ def deliver(setup: Setup, run: Run, t: Array) -> Run:
     state, received = delivery.deliver(
         policy, run.policy.state, run.received, pending, arrivals, t, t, live
     )
+    before = run.policy.state
     run = run.replace(policy=run.policy._replace(state=state), pending=pending, received=received)
     run = delivery.fold_sums(run, live & (lax.rem(t, jnp.int32(FOLD_EVERY)) == 0))
-    if run.watch is not None:
+    if run.watch is not None:  # only a rollout has one, or can be differentiated
         due = live & run.watch.is_due(t)
         run = run.replace(watch=run.watch.look(due, t, lambda: lasting_faults(setup, run)))
+        run = run.replace(policy=run.policy._replace(state=forward_only(run.policy.state, before)))
     if run.stop is not None:
         state, clock = run.policy.state, Clock(t, t - received)
         finished = when(live, lambda _: calls.finished(policy, state, clock), run.stop.finished)

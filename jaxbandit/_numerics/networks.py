@@ -4,11 +4,13 @@ Neither library is imported. A Flax Linen module is known by its `init` and `app
 or Flax NNX module by being a pytree that can be called.
 """
 
+import contextlib
 import functools
 import inspect
 import itertools
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -100,6 +102,17 @@ class Built(Model):
             return module.apply(weights, x, *extra)
         leaves = _by_path(module) | weights
         return jax.tree.unflatten(jax.tree.structure(module), leaves.values())(x, *extra)
+
+
+@contextlib.contextmanager
+def refusing_dropout() -> Iterator[None]:
+    """Explain the error of a layer that wants a key, which each library words in its own way."""
+    try:
+        yield
+    except Exception as error:
+        if not re.search(r'Dropout.*(key|PRNG)|"deterministic"|needs PRNG', str(error)):
+            raise
+        raise ValueError(_NOT_PARAMS.format("a random layer")) from error
 
 
 def as_model(given: Any) -> Model:

@@ -1,4 +1,4 @@
-"""Running any optax optimizer inside a policy's state."""
+"""Running an optax optimizer inside a policy's state."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +13,7 @@ from .._core.component import as_arrays
 
 def as_optimizer(given: Any, owner: object) -> optax.GradientTransformation:
     if isinstance(given, optax.MultiSteps):
-        return given.gradient_transformation()
+        return optax.GradientTransformationExtraArgs(given.init, given.update)
     if not isinstance(given, optax.GradientTransformation):
         name = type(owner).__name__
         raise TypeError(f"{name}: optimizer must be like optax.adam(0.01), not {given!r}")
@@ -35,11 +35,23 @@ def descend(
     weights: optax.Params,
     state: optax.OptState,
 ) -> tuple[optax.Params, optax.OptState, Array]:
-    """The weights and the state after one step, and the loss before it."""
+    """Return the weights and the state after one step, and the loss before it."""
     value, gradient = jax.value_and_grad(loss)(weights)
-    # A line search, or a schedule that follows the loss, asks for more than the gradient.
-    more = {"value": value, "grad": gradient, "value_fn": loss}
-    change, state = optax.with_extra_args_support(optimizer).update(
-        gradient, state, weights, **more
+    # A line search, or a schedule that follows the loss, asks for more than the gradient. SAM asks
+    # for something else, and refuses those.
+    offers = (
+        {"value": value, "grad": gradient, "value_fn": loss},
+        {"grad_fn": lambda weights, _: jax.grad(loss)(weights)},
     )
-    return optax.apply_updates(weights, change), state, value
+    errors, update = [], optax.with_extra_args_support(optimizer).update
+    for more in offers:
+        try:
+            change, state = update(gradient, state, weights, **more)
+            return optax.apply_updates(weights, change), state, value
+        except (TypeError, AttributeError) as error:
+            errors.append(error)
+    raise TypeError(
+        "the optimizer must take plain weights, and ask for no more than value=, grad= and "
+        "value_fn=, or else grad_fn=. optax.lookahead, which keeps two sets of weights, cannot be "
+        f"used. This one raised {errors[0]!r}"
+    ) from errors[0]

@@ -19,7 +19,7 @@ from .._core.protocols import Spec
 from . import draws, models, optimizers
 from .buffer import Batch, Buffer, Scale
 from .models import Played
-from .networks import Model, Perceptron, Weights, as_model
+from .networks import Model, Perceptron, Weights, as_model, refusing_dropout
 
 DIVERGED = (
     "the network diverged; lower the learning rate (learning_rate=, or that of your optimizer), "
@@ -66,7 +66,7 @@ class Trainer(Component):
             module; a function `(key, inputs, outputs)` that builds a Flax or Equinox module for
             those sizes; a pair of functions `init(key, inputs, outputs)` and `apply(weights, x)`;
             or an Equinox or Flax NNX module, from whose weights every seed then starts.
-        optimizer: any optax optimizer; by default RMSprop.
+        optimizer: an optax optimizer; by default RMSprop.
         hidden: the default model's layers: 100 units, or a list of sizes.
         learning_rate: the default optimizer's: 0.01.
         steps: how many steps `train` takes.
@@ -104,7 +104,8 @@ class Trainer(Component):
         """An untrained `Network` drawn from `key`, for the `spec` that `Policy.init` was given."""
         *arms, inputs = models.parameter_shape(spec.context)
         outputs = arms[0] if arms else 1
-        weights = as_arrays(self._model.init(key, inputs, outputs))
+        with refusing_dropout():
+            weights = as_arrays(self._model.init(key, inputs, outputs))
         for path, leaf in jax.tree.leaves_with_path(weights):
             if not jnp.issubdtype(leaf.dtype, jnp.floating):
                 where = jax.tree_util.keystr(path)
@@ -195,7 +196,8 @@ class Trainer(Component):
 
     def _outputs(self, network: Network, weights: Weights, x: Array, extra: Any = None) -> Array:
         more = () if extra is None else (extra,)
-        outputs = jnp.atleast_1d(self._model.apply(weights, x, network.outputs, *more))
+        with refusing_dropout():
+            outputs = jnp.atleast_1d(self._model.apply(weights, x, network.outputs, *more))
         if outputs.shape != (network.outputs,):
             raise checks.fail(
                 self,

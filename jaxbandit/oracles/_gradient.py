@@ -72,7 +72,7 @@ class DescentOracle(Oracle):
 
 
 class Gradient(DescentOracle):
-    """Any JAX model, trained by any optax optimizer.
+    """Any JAX model, trained by an optax optimizer.
 
     Args:
         initialize: `(key, context) -> parameters`, where the context gives only shapes.

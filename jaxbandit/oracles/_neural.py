@@ -20,7 +20,7 @@ class Neural(SummaryOracle, Trainer):
 
     Args:
         model: your own functions, or Flax or Equinox module, as in `neural.Trainer`.
-        optimizer: any optax optimizer; by default RMSprop.
+        optimizer: an optax optimizer; by default RMSprop.
         hidden: the default model's layers: 100 units, or a list of sizes.
         learning_rate: the default optimizer's: 0.01.
         steps, batch: how many steps follow each arrival, and on how many examples each.

@@ -100,7 +100,7 @@ class NeuralLinear(Policy, Trainer):
     Args:
         model: your own functions, or Flax or Equinox module, as in `neural.Trainer`.
             It gives the last hidden layer, of any length, and a linear head is added to train it.
-        optimizer: any optax optimizer; by default RMSprop.
+        optimizer: an optax optimizer; by default RMSprop.
         hidden: the default model's layers: [64, 32].
         learning_rate: the default optimizer's: 0.01.
         steps, batch: how many steps follow each arrival, and on how many examples each.

@@ -154,3 +154,11 @@ def test_the_estimate_of_memory_counts_what_a_round_computes():
     """Each of 4,096 linear experts scores 10 arms, and only its best arm is kept."""
     policy = policies.EXP4DALE(classes.LinearExperts.random(4096, dim=10))
     assert traced(policy, envs.LinearBernoulli())[0].temporary == 4096 * 10 * 4
+
+
+def test_a_card_older_than_turing_is_refused(monkeypatch):
+    volta = types.SimpleNamespace(compute_capability=(7, 0))
+    core = types.SimpleNamespace(Device=lambda ordinal: volta)
+    monkeypatch.setitem(sys.modules, "cuda", types.SimpleNamespace(core=core))
+    with pytest.raises(ValueError, match=r"Turing.*GPU 0 has 7\.0; use backend='jax'"):
+        cuda._Card(0)

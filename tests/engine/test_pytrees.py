@@ -73,5 +73,21 @@ def test_jacfwd_passes_through_a_rollout_and_grad_does_not():
     inverse = np.linalg.inv(np.eye(2) + x.T @ x)
     (of_estimate,) = jax.vmap(jax.jacfwd(run))(jnp.ones(1))
     np.testing.assert_allclose(of_estimate, -inverse @ inverse @ x.sum(axis=0), rtol=1e-4)
-    with pytest.raises(ValueError, match=r"(?i)reverse-mode"):
+    with pytest.raises(ValueError, match=r"use jax\.jacfwd"):
         jax.grad(lambda penalty: run(penalty)[0])(1.0)
+
+
+def test_grad_passes_through_a_rollout_whose_weights_act_only_in_select():
+    class Softmax(policies.Uniform):
+        weights: jax.Array
+
+        def select(self, state, key, context, clock):
+            return state, jb.choose_random(key, jax.nn.softmax(self.weights), context)
+
+    def likelihood(weights):
+        world = envs.Bernoulli([0.2, 0.8]), delays.Constant(3)
+        extras = jb.rollout(Softmax(weights), *world, KEY, horizon=300, trace=True).extras
+        return jnp.log(extras["propensity"]).sum(), extras["action"]
+
+    slopes, actions = jax.grad(likelihood, has_aux=True)(jnp.zeros(2))
+    np.testing.assert_allclose(slopes, np.bincount(actions.astype(int)) - 150, atol=1e-3)

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 
 import jaxbandit as jb
 from jaxbandit import delays, envs, neural, oracles, policies
@@ -28,6 +27,11 @@ class Linen(nn.Module):
         return nn.Dense(self.outputs)(nn.tanh(nn.Dense(8)(x)))
 
 
+def nnx():
+    """Flax's newest release may not import under JAX's newest."""
+    return pytest.importorskip("flax.nnx", exc_type=ImportError)
+
+
 def equinox_mlp(key, inputs, outputs):
     return eqx.nn.MLP(inputs, outputs, 8, 1, activation=lambda v: jnp.tanh(v), key=key)
 
@@ -36,7 +40,7 @@ MODELS = {
     "functions": LINEAR,
     "Linen": Linen(),
     "Linen builder": lambda key, inputs, outputs: Linen(outputs),
-    "NNX builder": lambda key, inputs, outputs: nnx.Linear(inputs, outputs, rngs=nnx.Rngs(key)),
+    "NNX builder": lambda key, *sizes: nnx().Linear(*sizes, rngs=nnx().Rngs(key)),
     "Equinox": equinox_mlp(KEY, 2, 2),
     "Equinox builder": equinox_mlp,
 }
@@ -67,6 +71,9 @@ OPTIMIZERS = {
     "weights": optax.adamw(0.02),
     "loss": optax.polyak_sgd(0.1, eps=1e-9),
     "accumulating": optax.MultiSteps(optax.sgd(0.1), 2),
+    "accumulating, by the loss": optax.MultiSteps(optax.polyak_sgd(0.1, eps=1e-9), 2),
+    "SAM": optax.contrib.sam(optax.sgd(0.1), optax.sgd(0.01)),
+    "opaque SAM": optax.contrib.sam(optax.sgd(0.1), optax.sgd(0.01), opaque_mode=True),
     "starts at inf": optax.chain(optax.sgd(0.1), optax.contrib.reduce_on_plateau(patience=99)),
 }
 
@@ -82,6 +89,11 @@ def test_an_optimizer_gets_whatever_it_needs(name):
         0, 300, lambda _, old: oracle.update(old, CONTEXT, 1, 0.5), oracle.init(KEY, SPEC)
     )
     np.testing.assert_allclose(oracle.predict(rewarded, CONTEXT), [0, 0.5], atol=0.01)
+
+
+def test_an_optimizer_that_cannot_work_is_refused_by_name():
+    with pytest.raises(TypeError, match=r"optax\.lookahead.*cannot be used"):
+        fitted(neural.Trainer(LINEAR, optax.lookahead(optax.sgd(0.1), 2, 0.5)))
 
 
 def test_a_users_model_runs_natively_with_other_weights_for_each_seed():
@@ -137,6 +149,14 @@ def test_a_diverged_network_is_a_fault_with_its_round(policy):
         jb.simulate(*cell, horizon=30, seeds=2, progress=False)
 
 
+class Dropping(nn.Module):
+    deterministic: bool | None
+
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dropout(0.5, deterministic=self.deterministic)(nn.Dense(2)(x))
+
+
 class Normalised(nn.Module):
     @nn.compact
     def __call__(self, x):
@@ -150,7 +170,13 @@ class Normalised(nn.Module):
         ({"model": lambda weights, x: x}, "takes other arguments"),
         ({"model": Linen(3)}, r"must give shape \[2\] for one example, not \[3\]"),
         ({"model": Normalised()}, "batch_stats"),
-        ({"model": nnx.BatchNorm(2, rngs=nnx.Rngs(0))}, "BatchStat"),
+        ({"model": lambda *_: nnx().BatchNorm(2, rngs=nnx().Rngs(0))}, "BatchStat"),
+        ({"model": Dropping(False)}, "leave out layers such as BatchNorm and Dropout"),
+        ({"model": Dropping(None)}, "leave out layers such as BatchNorm and Dropout"),
+        (
+            {"model": eqx.nn.Sequential([eqx.nn.Linear(2, 2, key=KEY), eqx.nn.Dropout()])},
+            "leave out",
+        ),
         ({"model": (lambda *_: jnp.arange(2), LINEAR[1])}, "must be floats"),
         ({"model": LINEAR, "hidden": 8}, "hidden is for the default model"),
         ({"optimizer": optax.adam}, r"optimizer must be like optax.adam\(0.01\)"),

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._compiler import Chip, DType, Emitted, Loaded, Shape, Target, lapack, toolchain
+from ..interface import CompilerError
 from .machine import Call, Held, Rounds
 
 _CACHE_LINE = 64
@@ -105,6 +106,8 @@ class Processor(NamedTuple):
         return toolchain.object_code(self.module(emitted), self.chip, hot)
 
     def load(self, emitted: Emitted, code: bytes, hot: bool) -> Loaded:
+        if emitted.routines and lapack.has_64_bit_integers():
+            raise CompilerError("SciPy's LAPACK was built with 64-bit integers")
         return toolchain.load(code, {lapack.symbol(x): lapack.address(x) for x in emitted.routines})
 
     def zeros(self, shape: Shape, dtype: DType) -> Held:

@@ -27,6 +27,11 @@ class _Card:
                 "backend='native' on a GPU needs jaxbandit's 'cuda12' or 'cuda13' extra, whichever "
                 f"matches JAX's CUDA. Importing cuda.core failed: {error}"
             ) from error
+        if (capability := tuple(core.Device(ordinal).compute_capability)) < (7, 5):
+            raise ValueError(
+                "backend='native' needs a card of compute capability 7.5 (Turing) or later, and "
+                f"GPU {ordinal} has {capability[0]}.{capability[1]}; use backend='jax'"
+            )
         self._core, self._ordinal, self._thread = core, ordinal, threading.local()
 
     @property

@@ -40,6 +40,8 @@ class Buffer:
 
 
 class Device:
+    compute_capability = 7, 5
+
     def __init__(self, device_id):
         self.device_id = device_id
 

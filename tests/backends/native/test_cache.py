@@ -30,6 +30,8 @@ class Stubborn(jb.policies.Uniform):
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
+    if sys.platform == "win32":
+        pytest.skip("it keeps no kernels on disk")
     monkeypatch.setenv("JAXBANDIT_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache" / "kernels"
 
@@ -65,7 +67,14 @@ def test_damaged_kernels_are_compiled_again(restarted, folder):
     assert [restarted(), restarted()] == [(50, 5), (50, 0)]
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="it has other permissions")
+def test_nothing_is_stored_or_loaded_on_windows(folder, monkeypatch):
+    cache.on_disk("key", lambda: b"planted")
+    with monkeypatch.context() as patched:
+        patched.setattr(sys, "platform", "win32")
+        assert [cache.on_disk(key, lambda: b"own") for key in ("key", "other")] == [b"own"] * 2
+    assert len(list(folder.iterdir())) == 1
+
+
 def test_only_a_private_folder_is_used(folder):
     assert [cache.on_disk("key", lambda n=n: n) for n in (b"1", b"2")] == [b"1", b"1"]
     assert {path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir())} == {0}

@@ -1,16 +1,22 @@
 """Factorisations that a kernel hands to LAPACK, held to JAX's own numbers and signs."""
 
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy
 import threadpoolctl
 from jax import lax
 
 from jaxbandit._compiler import lapack
 from jaxbandit._compiler.rewrites.lapack import REWRITES
 
+from ...small import study
 from .harness import assert_agrees, natively, traced
+from .test_cache import COINS, Stubborn
 from .test_primitives import primitives_in
 
 
@@ -92,3 +98,26 @@ def test_blas_has_one_thread_until_the_last_kernel_has_finished():
                 pass
             assert threads() == {1}
         assert threads() == {2}
+
+
+def test_blas_gets_its_threads_back_if_the_first_kernel_to_start_is_not_the_last_to_end():
+    def threads():
+        return [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
+
+    lapack.address("dsyevd")
+    before, kernels = threads(), [contextlib.ExitStack(), contextlib.ExitStack()]
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        for worker, kernel in zip((first, second), kernels, strict=True):
+            worker.submit(kernel.enter_context, lapack.one_thread()).result()
+        first.submit(kernels[0].close).result()
+        assert min(threads()) == 1
+        second.submit(kernels[1].close).result()
+    assert threads() == before
+
+
+def test_a_lapack_with_64_bit_integers_is_not_called(monkeypatch, nothing_compiled):
+    built = {"Build Dependencies": {"blas": {"cython blas ilp64": True}}}
+    monkeypatch.setattr(scipy, "show_config", lambda mode: built)
+    with pytest.warns(UserWarning, match="64-bit integers"):
+        result = study(Stubborn(), COINS, backend="auto")
+    assert result.data["backend"].item() == "jax"
