@@ -200,7 +200,7 @@ class Log:
         sheet: str | None = None,
         **columns: Any,
     ) -> Self:
-        """From a CSV, JSON Lines, Excel, Parquet, Stata or SAS file.
+        """Read a CSV, JSON Lines, Excel, Parquet, Stata or SAS file.
 
         Args:
             path: the file. One that ends in .gz, .bz2, .xz or .zip is unpacked.

@@ -21,7 +21,7 @@ def as_optimizer(given: Any, owner: object) -> optax.GradientTransformation:
 
 
 def start(optimizer: optax.GradientTransformation, weights: optax.Params) -> optax.OptState:
-    """Some begin with a best loss of infinity, which in a state would be taken for a fault."""
+    """Start an optimizer with no infinity in its state, which would be taken for a fault."""
 
     def finite(leaf: Array) -> Array:
         return jnp.nan_to_num(leaf) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf

@@ -99,7 +99,7 @@ class Empirical(Independent):
         encoding: str = "utf-8",
         sheet: str | None = None,
     ) -> Self:
-        """From a column of a file, read as `Classification.from_csv` reads one.
+        """Read delays from a column of a file, as `Classification.from_csv` reads one.
 
         Args:
             path: the file.
@@ -149,7 +149,7 @@ class Empirical(Independent):
         encoding: str = "utf-8",
         sheet: str | None = None,
     ) -> Self:
-        """From when waits began and ended, corrected for those that had not ended yet.
+        """Estimate the law from when waits began and ended, allowing for those still open.
 
         Leaving those out would keep the quick ones and lose the slow. Here each delay seen counts
         1/(the share of rows at least that old), as in `Log.delays`. If the waits have changed with

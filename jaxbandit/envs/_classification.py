@@ -85,7 +85,7 @@ class Classification(Environment):
         missing: str = "refuse",
         payoffs: Any = None,
     ) -> Self:
-        """From a DataFrame.
+        """Build the environment from a DataFrame.
 
         Args:
             frame: a row for each example.
@@ -114,7 +114,7 @@ class Classification(Environment):
         missing: str = "refuse",
         payoffs: Any = None,
     ) -> Self:
-        """From a CSV, JSON Lines, Excel, Parquet, Stata, SAS, ARFF or LIBSVM file.
+        """Read a CSV, JSON Lines, Excel, Parquet, Stata, SAS, ARFF or LIBSVM file.
 
         A column is given by its name, or by position with `header=False`. Formats are told by
         their content, and all but CSV and Excel take either. A LIBSVM file's label is "label".
