@@ -1,7 +1,7 @@
 """One seed's whole run, as a pure function."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -139,7 +139,8 @@ def compiled_rollout(
     if stride == 1:
         return one_pass(zero)[1]
     # A loop, so that the run is compiled once.
-    blank = jax.tree.map(jnp.zeros_like, one_pass.eval_shape(zero))
+    blank: Any = jax.tree.map(jnp.zeros_like, one_pass.eval_shape(zero))
+    played: Rollout
     _, _, played = repeat_at_most(
         2,
         lambda carry: (carry[0] == 0) | (carry[1] > 0),

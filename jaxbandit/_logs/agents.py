@@ -92,7 +92,7 @@ def _as_trained(encoding: Encoding, shapes: Shapes, log: Log, numbers: np.ndarra
 def _as_given(agent: Agent, log: Log) -> Context:
     """Return the log's contexts for an agent from `init`: the table's own numbers, or none."""
     shapes, contexts, arms = agent._form.context, log.contexts, len(log.arms)
-    if shapes == Shapes(None, None, None, arms):
+    if shapes == Shapes.of(Context(arms=arms)):
         return Context.tree_unflatten(arms, (None, None, None, contexts.available))
     learnt = _learnt_keys(agent)
     learnt = learnt[learnt[:, OUTCOME] != 0, CONTEXT]

@@ -19,9 +19,14 @@ from ._wrapper import Wrapper
 class Slates(Wrapper):
     """Asks for a slate of the arms of `env`. An adaptive `env` is told of each item in turn."""
 
+    def validate(self) -> None:
+        super().validate()
+        if self._slots < 1:
+            raise checks.fail(self, "a slate needs at least one slot")
+
     @property
     def _slots(self) -> int:
-        raise NotImplementedError
+        return self.slots  # type: ignore[attr-defined]
 
     def _answer(self, state: State, key: Array, t: Array, drawn: Round, slate: Array) -> Feedback:
         raise NotImplementedError
@@ -96,14 +101,6 @@ class Cascade(Clicks):
 
     slots: int
 
-    def validate(self) -> None:
-        super().validate()
-        checks.number(self, "slots", at_least=1)
-
-    @property
-    def _slots(self) -> int:
-        return self.slots
-
     @property
     def reward_range(self) -> tuple[float, float]:
         return UNIT_INTERVAL
@@ -167,14 +164,6 @@ class SemiBandit(Slates):
     """
 
     slots: int
-
-    def validate(self) -> None:
-        super().validate()
-        checks.number(self, "slots", at_least=1)
-
-    @property
-    def _slots(self) -> int:
-        return self.slots
 
     @property
     def reward_range(self) -> tuple[float, float] | None:
