@@ -48,9 +48,9 @@ def world_digests(
     def draw_delay(law: Any, stream: streams.Stream, t: Array, outcome: Outcome) -> Any:
         return streams.draw_delays(law, stream, t, outcome, spec.signals or 0)
 
-    (first, feedback), opened = drawing.first, trace(open_delay, law, SEED)
+    first, opened = drawing.first.round, trace(open_delay, law, SEED)
     context, action = first.context, jax.eval_shape(lambda: spec.context._some_action)
-    outcome = Outcome(action, number, feedback.regret, context)
+    outcome = Outcome(action, number, drawing.first.feedback.regret, context)
     drawn = trace(draw_delay, law, opened.result, INTEGER, outcome)
     updated = trace(update, env, drawing.stream, first, action, INTEGER, number)
     advice = None

@@ -71,7 +71,7 @@ class EnvProgram:
         self.digest = digest(traced.program, str(self.first.round.context))
         self.stages = [_stage(trace(open_env, env, SEED).program, [*_each(False, env), True])]
         self.drawn, self.chunk = None, horizon
-        if ahead:
+        if ahead and not self.first.catalogue:  # a catalogue would only be copied
             one = self.first.round._replace(signals=None)
             self.chunk = max(1, min(_CHUNK_BYTES // size_of(one), 256, horizon))
             self.drawn = jax.tree.map(lambda x: x.update(shape=(self.chunk, *x.shape)), one)
@@ -100,7 +100,7 @@ class RunProgram:
         rows: int,
         horizon: int,
     ) -> None:
-        spec = first.spec(horizon)
+        spec, self.drawn_ahead = first.spec(horizon), drawn is not None
 
         def start(setup: Setup, stream: Stream, seed: Array) -> Run:
             return rounds.start(setup, stream, seed_key(seed), spec, capacity, rows)

@@ -26,6 +26,7 @@ class Workload:
     operations: int = 0  # on single numbers, with one trip for a loop whose length is not known
     branching: int = 0  # those that `vmap` adds or wastes in a `cond` that differs between seeds
     touched: int = 0  # bytes in the largest array that one operation reads or writes
+    shared: int = 0  # bytes in the largest matrix that all seeds multiply by
     rewritten: int = 0  # the most bytes of state that a trip of a loop, or a branch, replaces
 
 
@@ -72,6 +73,9 @@ def _count(
             found.operations += operations
             found.branching += operations * in_branch
             found.touched = max([found.touched, *map(size_of, arrays)])
+            if name == "dot_general":
+                common = (size_of(x.aval) for x in equation.invars if id(x) not in own)
+                found.shared = max([found.shared, *common])
 
 
 def _bodies(equation: JaxprEqn) -> list[Any]:

@@ -45,14 +45,25 @@ class Context:
         (Context(arms=16, slots=4), Context(box[]))
     """
 
-    __slots__ = ("_form", "_hidden", "available", "box", "covariates", "features", "index")
+    __slots__ = (
+        "_fixed",
+        "_form",
+        "_hidden",
+        "available",
+        "box",
+        "covariates",
+        "features",
+        "index",
+    )
     features: Any
     covariates: Any
     index: Any
     available: Any
     box: Any  # [2, ...], so that `low, high = context.box`
     _form: int | Slate | None  # the static part: the arms, a slate's sizes, or None for a box
-    _hidden: Any  # what was drawn with it. That is no leaf, so no policy is ever given it.
+    # These are no leaves, so whatever changes a context as a tree loses them.
+    _hidden: Any  # what was drawn with it, which no policy is given
+    _fixed: Any  # its features again, if a run has found that they never change
 
     def __init__(
         self,
@@ -84,7 +95,7 @@ class Context:
                 raise checks.fail(self, "no arm is available; every round needs at least one")
         if index is not None and (np.ndim(index) or jnp.result_type(index).kind not in "iu"):
             raise TypeError(f"Context: index must be one integer, not {index!r}")
-        self.box, self._form, self._hidden = None, None, None
+        self.box = self._form = self._hidden = self._fixed = None
         if box is None:
             self._form = self._count_arms(arms)
             if slots is not None:
@@ -143,12 +154,17 @@ class Context:
         """
         sizes = {"arms": None if self._form is None else self.arms, "slots": self.slots}
         changed = type(self)(**{name: getattr(self, name) for name in _LEAVES} | sizes | changes)
-        return changed._holding(self._hidden)
+        changed._hidden, changed._fixed = self._hidden, self._fixed
+        return changed
 
     def _holding(self, hidden: Any) -> Self:
         context = self.tree_unflatten(self._form, self.tree_flatten()[0])
         context._hidden = hidden
         return context
+
+    @property
+    def _is_catalogue(self) -> bool:
+        return self._fixed is not None and self._fixed is self.features
 
     def _count_slots(self, slots: int) -> int:
         if not isinstance(slots, int | np.integer) or not 1 <= slots <= self.arms:
@@ -218,7 +234,8 @@ class Context:
     def tree_unflatten(cls, form: Any, leaves: Any) -> Self:
         context = object.__new__(cls)
         context.features, context.covariates, context.index, context.available, *box = leaves
-        context.box, context._form, context._hidden = box[0] if box else None, form, None
+        context.box, context._form = box[0] if box else None, form
+        context._hidden = context._fixed = None
         return context
 
     def __repr__(self) -> str:

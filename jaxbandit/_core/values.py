@@ -35,6 +35,7 @@ class Spec:
     _context: Context | None = None  # shapes only; an environment's `init` comes before them
     signals: int | None = None
     _has_regret: bool = True
+    _catalogue: bool = False  # whether the features are many, and never change
     _can_end: bool = False  # whether the environment can end a run
 
     @property

@@ -9,7 +9,7 @@ from jax import Array
 from .._core.abilities import Needs
 from .._core.component import as_arrays
 from .._core.protocols import Delay, Environment, Outcome, Policy
-from .._jaxtools.jaxprs import CALLS
+from .._jaxtools.jaxprs import depend
 from .._numerics.draws import seed_key
 from . import streams
 
@@ -48,17 +48,4 @@ def reveals_reward(env: Environment, law: Delay, horizon: int) -> bool:
     with jax.disable_jit(False):
         chance = jnp.zeros(2, jnp.uint32), jnp.zeros(())
         jaxpr = jax.make_jaxpr(delay)(*chance, *as_arrays((env, law)), jnp.int32(1)).jaxpr
-    return any(_depend(jaxpr, [True, True]))
-
-
-def _depend(jaxpr: Any, marked: list[bool]) -> list[bool]:
-    """Find the results of a program that depend on its marked first arguments."""
-    found = {id(x) for x, mark in zip(jaxpr.invars, marked, strict=False) if mark}
-    for equation in jaxpr.eqns:
-        marks = [id(x) in found for x in equation.invars]
-        if any(marks) and (body := equation.params.get(CALLS.get(equation.primitive.name))):
-            marks = _depend(getattr(body, "jaxpr", body), marks)
-        else:
-            marks = [any(marks)] * len(equation.outvars)
-        found |= {id(x) for x, mark in zip(equation.outvars, marks, strict=True) if mark}
-    return [id(x) in found for x in jaxpr.outvars]
+    return any(depend(jaxpr, [True, True]))

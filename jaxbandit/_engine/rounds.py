@@ -15,6 +15,7 @@ from .._core.control_flow import is_eager, repeat_until_idle, when
 from .._core.derivatives import forward_only
 from .._core.protocols import Clock, Decision, Delay, Flags, Outcome, Policy, Spec
 from .._core.values import Feedback
+from .._jaxtools.hoisting import hoisted
 from .._numerics.choices import has_near_ties
 from .._numerics.sums import FOLD_EVERY
 from . import calls, delivery, faults
@@ -44,20 +45,20 @@ class Setup(NamedTuple):
     metrics: Metrics
 
     @property
-    def draws_ahead(self) -> bool:
-        """Whether rounds are drawn before they are played, so that several policies share them.
+    def can_draw_ahead(self) -> bool:
+        """Whether rounds can be drawn before they are played, so that several policies share them.
 
         A run that stops would waste them, and of each arm's signals only one arm's are wanted.
         """
         policy, adaptive = self.policy, self.env is not None and self.env.adaptive
         return not (adaptive or calls.can_finish(policy) or calls.takes_signals(policy))
 
-    def detached(self) -> "Setup":
+    def detached(self, drawn_ahead: bool) -> "Setup":
         """Drop the environment, if playing rounds that were drawn ahead has no use for it.
 
         One compiled program then serves every environment whose contexts have the same shapes.
         """
-        needed = not self.draws_ahead or self.metrics.records or self.metrics.finals
+        needed = not drawn_ahead or self.metrics.records or self.metrics.finals
         return self if needed else self._replace(env=None)
 
 
@@ -81,6 +82,7 @@ class Run:
     near_ties: Array  # rounds whose best means were too close for their size, less the others
     stop: Stop | None
     signals: int = dataclasses.field(metadata={"static": True})  # the environment's M
+    catalogue: bool = dataclasses.field(metadata={"static": True})  # the features never change
     # These take their shapes from a first round, in `allocate`.
     pending: Pending = None  # type: ignore[assignment]
     tally: Tally = None  # type: ignore[assignment]
@@ -134,6 +136,7 @@ def open_run(setup: Setup, env: Stream | None, key: Array, spec: Spec) -> Run:
         near_ties=zero,
         stop=Stop(no, no, zero, zero) if spec._can_end or calls.can_finish(setup.policy) else None,
         signals=spec.signals or 0,
+        catalogue=spec._catalogue,
     )
 
 
@@ -175,20 +178,23 @@ def play(
     If they were drawn ahead, `drawn` stacks them. How a run is cut into calls changes nothing.
     """
 
+    def until_arrivals(world: Any, run: Run, t: Array, row: Array) -> tuple[Any, Run]:
+        current = jax.tree.map(lambda stack: at(stack, t - first), drawn)
+        run, played = act(setup, run.replace(env=world), current, t)
+        run = schedule(setup, run, played, horizon)
+        run = score(setup, run, played, row, at(checkpoints, row) == t, horizon)
+        return run.env, run.replace(env=None)
+
     def next_round(t: Array, carry: tuple[Array, Run]) -> tuple[Array, Run]:
         t, (row, run) = t.astype(jnp.int32), carry  # in float64 a scan counts in int64
-        is_checkpoint = at(checkpoints, row) == t
-
-        def until_arrivals(run: Run) -> Run:
-            current = jax.tree.map(lambda stack: at(stack, t - first), drawn)
-            run, played = act(setup, run, current, t)
-            run = schedule(setup, run, played, horizon)
-            return score(setup, run, played, row, is_checkpoint, horizon)
-
+        world, run = when(_live(run), lambda x: step(*x, t, row), (run.env, run.replace(env=None)))
         # Delivery switches itself off, at less cost than masking its loops would have.
-        return row + is_checkpoint, deliver(setup, when(_live(run), until_arrivals, run), t)
+        return row + (at(checkpoints, row) == t), deliver(setup, run.replace(env=world), t)
 
     row = jnp.searchsorted(checkpoints, first).astype(jnp.int32)
+    step: Callable[..., tuple[Any, Run]] = until_arrivals
+    if drawn is None:  # such as the means of fixed arms, and the best of them
+        step = hoisted(until_arrivals, run.env, run.replace(env=None), row, row)
     if run.stop is None:
         return lax.fori_loop(first, last + 1, next_round, (row, run))[1]
     return repeat_until_idle(
@@ -214,6 +220,7 @@ def act(setup: Setup, run: Run, current: Round | None, t: Array) -> tuple[Run, P
         world = world._replace(state=env._prepare(world.state, world.key(t), would_play))
         current = draw_round(env, world, t)
     context, env_state = current.context, world and world.state
+    context._fixed = context.features if run.catalogue else None
     state, decision, flags = calls.decide(policy, run.policy.state, key, context, clock)
     world, feedback = respond(env, world, t, current, decision.action)
     reward, regret, signals, _, done = feedback

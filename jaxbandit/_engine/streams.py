@@ -1,5 +1,6 @@
 """Calling environments and delay laws. Each component draws from a random stream of its own."""
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple
 
@@ -14,10 +15,12 @@ from .._core.control_flow import is_eager
 from .._core.protocols import Delay, Environment, Outcome, Spec, State
 from .._core.trees import same_form
 from .._core.values import Feedback
+from .._jaxtools.jaxprs import depend
 from .._numerics import draws
 from . import calls
 
 ENV_STREAM, DELAY_STREAM, POLICY_STREAM = range(3)
+_CATALOGUE = 256  # entries of fixed features, from which they are kept out of the round
 _ANSWER = 2**31 + 2**30  # a fork of the round's key that no environment uses
 
 
@@ -31,16 +34,19 @@ class Stream(NamedTuple):
         return draws.for_round(jax.random.wrap_key_data(self.key_words, impl="threefry2x32"), t)
 
 
-class Answered(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Answered:
     """A round, with the answer to some action. Only its shapes are used."""
 
     round: Round
     feedback: Feedback
+    catalogue: bool = dataclasses.field(metadata={"static": True})
 
     def spec(self, horizon: int) -> Spec:
         _, regret, signals, _, done = self.feedback
         context, count = calls.shapes_of(self.round.context), 0 if signals is None else len(signals)
-        return Spec(horizon, context, count, regret is not None, done is not None)
+        return Spec(horizon, context, count, regret is not None, self.catalogue, done is not None)
 
 
 def open_stream(component: Any, seed_key: Array, number: int, spec: Spec) -> Stream:
@@ -56,8 +62,26 @@ def open_env(env: Environment, key: Array, horizon: int) -> Stream:
 
 def first_round(env: Environment, stream: Stream) -> Answered:
     current = draw_round(env, stream, t := jnp.ones((), jnp.int32))
-    action = current.context._some_action
-    return Answered(current, respond(env, stream, t, current, action)[1])
+    feedback = respond(env, stream, t, current, current.context._some_action)[1]
+    features = current.context.features
+    is_large = features is not None and features.size >= _CATALOGUE
+    return Answered(current, feedback, is_large and _keeps_features(env, stream))
+
+
+def _keeps_features(env: Environment, stream: Stream) -> bool:
+    """Tell whether the features depend neither on the round nor on a state that changes."""
+
+    def one_round(stream: Stream, t: Array) -> tuple[Stream, Array]:
+        state = env._prepare(stream.state, stream.key(t), lambda _: t)
+        current = draw_round(env, stream := stream._replace(state=state), t)
+        action = current.context._some_action + t
+        return respond(env, stream, t, current, action)[0], current.context.features
+
+    if is_eager():
+        return False
+    jaxpr = jax.make_jaxpr(one_round)(stream, jnp.int32(1)).jaxpr
+    changed = [old is not new for old, new in zip(jaxpr.invars, jaxpr.outvars, strict=True)]
+    return not depend(jaxpr, changed)[-1]
 
 
 def spec_of(env: Environment, stream: Stream, horizon: int) -> Spec:

@@ -61,6 +61,19 @@ def arguments_used(jaxpr: Jaxpr) -> list[bool]:
     return [id(variable) in uses for variable in jaxpr.invars]
 
 
+def depend(jaxpr: Any, marked: Sequence[bool]) -> list[bool]:
+    """Find the results of a program that depend on its marked first arguments."""
+    found = {id(x) for x, mark in zip(jaxpr.invars, marked, strict=False) if mark}
+    for equation in jaxpr.eqns:
+        marks = [id(x) in found for x in equation.invars]
+        if any(marks) and (body := equation.params.get(CALLS.get(equation.primitive.name))):
+            marks = depend(getattr(body, "jaxpr", body), marks)
+        else:
+            marks = [any(marks)] * len(equation.outvars)
+        found |= {id(x) for x, mark in zip(equation.outvars, marks, strict=True) if mark}
+    return [id(x) in found for x in jaxpr.outvars]
+
+
 def apply_equation(equation: JaxprEqn, *operands: Any, **changes: Any) -> list[Array]:
     """Run one equation of a traced program, with any of its parameters changed."""
     primitive = equation.primitive

@@ -45,6 +45,25 @@ def evenly(arms: Array) -> Array:
     return weights / jnp.sum(weights)
 
 
+def _one_of(arms: Array, luck: Array) -> tuple[Array, Array]:
+    """Pick one of a mask of arms by a uniform `luck`, or `NO_INDEX`; and count them."""
+
+    def find(counts: Array, rank: Array) -> tuple[Array, Array]:
+        running = jnp.cumsum(counts)
+        before = running <= rank
+        return jnp.sum(before, dtype=jnp.int32), rank - jnp.max(jnp.where(before, running, 0))
+
+    # Among many arms, first a row of them and then one in it: a running total is slow.
+    width = 1 if len(arms) <= 32 else 1 << len(arms).bit_length() // 2
+    rows = jnp.pad(arms, (0, -len(arms) % width)).reshape(-1, width)
+    counts = jnp.sum(rows, axis=1, dtype=jnp.int32)
+    count = jnp.sum(counts, dtype=jnp.int32)
+    arm, rank = find(counts, jnp.minimum((luck * count.astype(float)).astype(jnp.int32), count - 1))
+    if width > 1:
+        arm = arm * width + find(rows[arm].astype(jnp.int32), rank)[0]
+    return jnp.where(count > 0, arm, draws.NO_INDEX), count.astype(float)
+
+
 @never_eager
 @jax.jit
 def choose_best(key: Array, scores: Array, context: Context) -> Choice:
@@ -68,8 +87,8 @@ def choose_best(key: Array, scores: Array, context: Context) -> Choice:
         1 1.0
     """
     scores = masked_scores(scores, context)
-    tied = tied_for_best(scores, context).astype(float)
-    return Choice(draws.categorical(key, tied), 1 / jnp.sum(tied), scores=scores)
+    arm, count = _one_of(tied_for_best(scores, context), draws.uniform(key))
+    return Choice(arm, 1 / count, scores=scores)
 
 
 @never_eager
@@ -118,12 +137,8 @@ def choose_top(key: Array, scores: Array, context: Context) -> Choice:
     scores, arms = masked_scores(scores, context), jnp.arange(context.arms)
 
     def fill(left: Array, luck: Array) -> tuple[Array, tuple[Array, Array]]:
-        tied = tied_for_best(scores, Context(available=left))
-        count = jnp.sum(tied, dtype=jnp.int32)
-        # The arm of a random rank among those that tie.
-        rank = jnp.minimum((luck * count.astype(float)).astype(jnp.int32), count - 1)
-        arm = jnp.sum(jnp.cumsum(tied, dtype=jnp.int32) <= rank, dtype=jnp.int32)
+        arm, count = _one_of(tied_for_best(scores, Context(available=left)), luck)
         return left & (arms != arm), (arm, count)
 
     slate, counts = lax.scan(fill, context.mask, draws.uniform(key, (context.slots,)))[1]
-    return Choice(slate, jnp.prod(1 / counts.astype(float)), scores=scores)
+    return Choice(slate, jnp.prod(1 / counts), scores=scores)

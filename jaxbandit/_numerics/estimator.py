@@ -1,6 +1,7 @@
 """The estimator behind every linear and generalised linear policy."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import jax
@@ -15,7 +16,7 @@ from .._core.control_flow import when
 from .._core.protocols import Spec
 from .._core.trees import all_finite, tree_where
 from . import models, newton
-from .gram import effective_ridge
+from .gram import Gram, effective_ridge
 from .links import LINKS, check_link
 from .models import Played
 from .newton import Fit, History
@@ -111,8 +112,9 @@ class Estimator:
         )
         return cls(link, Fit.start(shape, penalty), refits, missing)
 
-    def _in_one_panel(self) -> Self:
-        return dataclasses.replace(self, fit=Fit(self.fit.theta, self.fit.hessian._in_one_panel()))
+    def _with_hessian(self, change: Callable[..., Gram], *arguments: object) -> Self:
+        fit = Fit(self.fit.theta, change(self.fit.hessian, *arguments))
+        return dataclasses.replace(self, fit=fit)
 
     @property
     def theta(self) -> Array:

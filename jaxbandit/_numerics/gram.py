@@ -20,6 +20,7 @@ from .._core.alarms import Alarm
 from .._core.context import Context
 from .._core.protocols import Spec
 from . import draws, models
+from .catalogue import Variances
 from .sums import Kahan
 
 # Stands in for a ridge of zero, for which V has no inverse to start from.
@@ -57,6 +58,7 @@ class Gram(NamedTuple):
 
     panels: tuple[Kahan, ...]  # of S: each is [rows, columns], or [arms, rows, columns]
     imprecise: Alarm
+    catalogue: Variances | None = None
 
     @classmethod
     def start(cls, spec: Spec, ridge: Array | float = 1.0) -> "Gram":
@@ -84,7 +86,8 @@ class Gram(NamedTuple):
         """Replace S by another, which must have zeros where `root` has."""
         ends = [panel.value.shape[-2] for panel in self.panels]
         panels = (root[..., :end, start:end] for start, end in itertools.pairwise([0, *ends]))
-        return self._replace(panels=tuple(map(Kahan.of, panels)))
+        catalogue = self.catalogue and self.catalogue.outdated()
+        return self._replace(panels=tuple(map(Kahan.of, panels)), catalogue=catalogue)
 
     def _in_one_panel(self) -> "Gram":
         """Keep Potter's own root whatever the dimension, since a seed's `noise` depends on it."""
@@ -92,8 +95,23 @@ class Gram(NamedTuple):
 
     def widths(self, context: Context) -> Array:
         """`[arms]`: √(x'V⁻¹x) in a `context`."""
-        whitened = self._whitened(models.regressors(context))
-        return jnp.sqrt(_total(jnp.sum(f * f, axis=-1) for f in whitened))
+        if self.catalogue is not None and context._is_catalogue:
+            return jnp.sqrt(self.catalogue.caught_up(context.features, self._variances).values)
+        return jnp.sqrt(self._variances(models.regressors(context)))
+
+    def _for_widths(self, spec: Spec) -> "Gram":
+        """Keep the widths of a large, fixed catalogue, for a policy that calls `_seeing`."""
+        if not Variances.pay_off(spec):
+            return self
+        return self._replace(catalogue=Variances.start(spec.arms, spec.dim))
+
+    def _seeing(self, context: Context) -> "Gram":
+        if self.catalogue is None or not context._is_catalogue:
+            return self
+        return self._replace(catalogue=self.catalogue.caught_up(context.features, self._variances))
+
+    def _variances(self, x: Array) -> Array:
+        return _total(jnp.sum(f * f, axis=-1) for f in self._whitened(x))
 
     def _whitened(self, x: Array) -> list[Array]:
         return [x[..., : panel.value.shape[-2]] @ panel.value for panel in self.panels]
@@ -136,7 +154,9 @@ class Gram(NamedTuple):
             earlier, before = _total([earlier, gain]) if len(panels) > 1 else gain, after
         # Along x, S shrinks by √growth through a subtraction, which loses as many digits.
         lost = growth > (TOLERATED_ERROR / jnp.finfo(growth.dtype).eps) ** 2
-        return Gram(tuple(panels), self.imprecise.raise_if(lost))
+        u = projection.gain * jnp.sqrt(weight / growth)
+        catalogue = self.catalogue and self.catalogue.changed(u)
+        return Gram(tuple(panels), self.imprecise.raise_if(lost), catalogue)
 
     def add(self, played: models.Played, weight: Array | float = 1.0) -> "Gram":
         """V + weight·xx', where `played` is `played(context, action)`."""

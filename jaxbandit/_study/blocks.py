@@ -156,7 +156,7 @@ class _Pack:
         self.program = plan.traces.run(cell.setup, cell.horizon, self.capacity, rows)
         stages = self.program.packed_stages if packed else self.program.stages
         play, start, self._finish = runner.compiled(stages, backend, cell.summary.program)
-        setups = [one.setup.detached() for one in self.cells]
+        setups = [one.setup.detached(self.program.drawn_ahead) for one in self.cells]
         columns = zip(*map(jax.tree.leaves, setups), strict=True)
         self._leaves = [
             backend.place(np.repeat(column, width).astype(working_dtype(column[0])), per_seed=True)

@@ -55,11 +55,19 @@ def place(
     wasteful = (
         summary.workload.branching > _COSTLY_BRANCH or summary.workload.touched > _LARGE_ARRAY
     )
+    wasteful &= not _reads_a_catalogue(summary)
     return Placement("jax", summary.calls_back or (on_cpu and wasteful), reason)
 
 
 def is_large(summary: TraceSummary) -> bool:
+    if _reads_a_catalogue(summary):
+        return False
     return summary.workload.touched > _LARGE_ARRAY or summary.workload.rewritten > _LARGE_UPDATE
+
+
+def _reads_a_catalogue(summary: TraceSummary) -> bool:
+    """Tell whether most of a round's reading is one matrix, which a group of seeds reads once."""
+    return summary.workload.shared >= 4 * summary.workload.touched
 
 
 def open_backend(placement: Placement, device: Any, planned_for: str, lanes: int) -> Backend:

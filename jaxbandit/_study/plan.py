@@ -241,7 +241,7 @@ def _plan_cells(
             finals=traced.finals,
             policy_finals=[name for name in traced.finals if name not in metrics.finals],
         )
-        layout = placed.backend, placed.serial, setup.draws_ahead
+        layout = placed.backend, placed.serial, traces.env(setup, horizon).drawn is None
         cells.append(
             PlannedCell(
                 position, name, setup, horizon, rounds[horizon], traced, placed,

@@ -57,10 +57,11 @@ class Traces:
         return Traces, ()
 
     def env(self, setup: Setup, horizon: int) -> EnvProgram:
-        return self._once(EnvProgram, (setup.env,), horizon, setup.draws_ahead)
+        return self._once(EnvProgram, (setup.env,), horizon, setup.can_draw_ahead)
 
     def run(self, setup: Setup, horizon: int, capacity: Capacity, rows: int) -> RunProgram:
-        env, playing = self.env(setup, horizon), setup.detached()
+        env = self.env(setup, horizon)
+        playing = setup.detached(env.drawn is not None)
         trees = playing, playing.env and env.stream, env.first, env.drawn
         return self._once(RunProgram, trees, capacity, rows, horizon)
 

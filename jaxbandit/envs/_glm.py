@@ -20,7 +20,7 @@ DEFAULT_SIZE = 10
 
 class World(NamedTuple):
     theta: Array  # θ*
-    features: Array | None  # [arms, dim], where the arms are fixed
+    features: Array | None  # [arms, dim], where a seed has fixed arms of its own
     change: Any = None  # for a θ* that moves
 
 
@@ -79,7 +79,7 @@ class GLM(Environment):
 
     def init(self, key: Array, spec: Spec) -> World:
         theta = self._draw_theta(key) if self.theta is None else jnp.asarray(self.theta, float)
-        return World(theta, self._draw_arms(key) if self.fixed_arms else None)
+        return World(theta, self._draw_arms(key) if self.fixed_arms and not self._shared else None)
 
     def draw(self, state: World, key: Array, t: Array) -> Drawn:
         features = self._draw_arms(key) if state.features is None else state.features
@@ -90,6 +90,11 @@ class GLM(Environment):
         """θ* in round `t`, given the environment's `state`, such as `Snapshot.env_state`."""
         return state.theta
 
+    @property
+    def _shared(self) -> bool:
+        """Whether the rows of `features` are the arms, so that no seed needs a copy."""
+        return self.fixed_arms and self.features is not None and len(self.features) == self.arms
+
     def _draw_theta(self, key: Array) -> Array:
         return self.theta_norm * draws.sphere(key, self._shape[1:], stream=2)
 
@@ -97,7 +102,7 @@ class GLM(Environment):
         if self.features is None:
             return draws.sphere(key, self._shape)
         pool = jnp.asarray(self.features, float)
-        if self.fixed_arms and len(pool) == self.arms:
+        if self._shared:
             return pool
         return pool[draws.integer(key, len(pool), self._shape[:1])]
 

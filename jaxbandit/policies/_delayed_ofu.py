@@ -58,11 +58,14 @@ class DelayedOFU(ConfidencePolicy):
         penalty = self.ridge * (1 if self.link == "linear" else self._kappa(self.theta_norm))
         model = Estimator._start(spec, self.link, penalty, self.refit, self._may_lack_ridge)
         log_det = Sum.of(jnp.zeros(model.theta.shape[:-1]))
-        return DelayedOFUState(model, Received(Gram.start(spec, self.ridge), log_det))
+        gram = Gram.start(spec, self.ridge)._for_widths(spec)
+        return DelayedOFUState(model, Received(gram, log_det))
 
     def select(
         self, state: DelayedOFUState, key: Array, context: Context, clock: Clock
     ) -> tuple[DelayedOFUState, Choice]:
+        gram, log_det = state.received
+        state = state._replace(received=Received(gram._seeing(context), log_det))
         model = state.model.refitted(clock.round)
         upper = model.predictors(context) + self.widths(state, context, clock)
         choice = choose_best(key, jnp.where(model.exists, upper, 0.0), context)

@@ -60,12 +60,13 @@ class DUCB(ConfidencePolicy):
         checks.number(self, "warmup", at_least=0, whole=True, optional=True)
 
     def init(self, key: Array, spec: Spec) -> DUCBState:
-        design = Gram.start(spec, self.ridge)
+        design = Gram.start(spec, self.ridge)._for_widths(spec)
         return DUCBState(super().init(key, spec).model, design, jnp.zeros((), jnp.int32))
 
     def select(
         self, state: DUCBState, key: Array, context: Context, clock: Clock
     ) -> tuple[DUCBState, Choice]:
+        state = state._replace(design=state.design._seeing(context))
         model = state.model.refitted(clock.round)
         upper = model.predictors(context) + self.widths(state, context, clock)
 

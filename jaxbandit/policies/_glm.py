@@ -12,6 +12,7 @@ from .._core.protocols import Choice, Clock, Decision, Flags, Policy, Spec, Stat
 from .._core.trees import tree_where
 from .._numerics.choices import choose_best, evenly
 from .._numerics.estimator import Estimator
+from .._numerics.gram import Gram
 from .._numerics.links import LINKS, check_link
 from .._numerics.models import played
 
@@ -58,7 +59,8 @@ class GLMPolicy(Policy):
     def select(
         self, state: State, key: Array, context: Context, clock: Clock
     ) -> tuple[State, Choice]:
-        state = state._replace(model=state.model.refitted(clock.round))
+        model = state.model.refitted(clock.round)._with_hessian(Gram._seeing, context)
+        state = state._replace(model=model)
         choice = self._choose(state, key, context, clock)
         if self._may_lack_ridge:
             any_arm = choose_best(key, jnp.zeros(context.arms), context)

@@ -6,8 +6,9 @@ from jax import Array
 
 from .._core import checks
 from .._core.context import Context
-from .._core.protocols import Choice, Clock
+from .._core.protocols import Choice, Clock, Spec
 from .._numerics.choices import choose_best
+from .._numerics.gram import Gram
 from ._glm import GLMPolicy, GLMState
 
 
@@ -29,6 +30,9 @@ class GLMUCB(GLMPolicy):
     def validate(self) -> None:
         super().validate()
         checks.number(self, "alpha", at_least=0)
+
+    def init(self, key: Array, spec: Spec) -> GLMState:
+        return GLMState(super().init(key, spec).model._with_hessian(Gram._for_widths, spec))
 
     def _choose(self, state: GLMState, key: Array, context: Context, clock: Clock) -> Choice:
         upper = state.model.predictors(context) + self.widths(state, context, clock)

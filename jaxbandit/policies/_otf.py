@@ -57,6 +57,7 @@ class OTFPolicy(Policy):
     def select(
         self, state: OTFState, key: Array, context: Context, clock: Clock
     ) -> tuple[OTFState, Choice]:
+        state = state._replace(design=state.design._seeing(context))
         choice = self._choose(state, key, context, clock)
         played, slot = models.played(context, choice.action), clock.round % len(state.latest.x)
         latest = jax.tree.map(
@@ -132,6 +133,10 @@ class OTFLinUCB(OTFPolicy):
     def validate(self) -> None:
         super().validate()
         checks.number(self, "confidence_scale", at_least=0)
+
+    def init(self, key: Array, spec: Spec) -> OTFState:
+        state = super().init(key, spec)
+        return state._replace(design=state.design._for_widths(spec))
 
     def _spread(self, state: OTFState, clock: Clock) -> Array:
         f, recent = self._radii(state, clock)

@@ -123,7 +123,7 @@ class TopK(Wrapper):
         _require_item_signals(self, spec)
         plain = jax.eval_shape(lambda: _for_one_arm(spec.context))
         actions.require_playable(self.base, plain)
-        one = Spec(spec.horizon * (spec.slots or 1), plain, 0)
+        one = Spec(spec.horizon * (spec.slots or 1), plain, 0, _catalogue=spec._catalogue)
         return TopKState(as_arrays(self.base.init(key, one)), jnp.int32(0))
 
     def select(

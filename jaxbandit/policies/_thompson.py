@@ -9,6 +9,7 @@ from .._core import checks
 from .._core.context import Context
 from .._core.protocols import Choice, Clock, Spec
 from .._numerics.choices import choose_best
+from .._numerics.gram import Gram
 from ._glm import GLMPolicy, GLMState
 from ._probability_matching import matched, normal_probabilities, with_propensity
 
@@ -40,7 +41,7 @@ class Thompson(GLMPolicy):
         checks.number(self, "floor", at_least=0, at_most=0.5, optional=True)
 
     def init(self, key: Array, spec: Spec) -> GLMState:
-        return GLMState(super().init(key, spec).model._in_one_panel())
+        return GLMState(super().init(key, spec).model._with_hessian(Gram._in_one_panel))
 
     def _choose(self, state: GLMState, key: Array, context: Context, clock: Clock) -> Choice:
         model = state.model
