@@ -16,7 +16,17 @@ RIVALS = {"numba", "coba", "mabwiser", "torch", "vowpalwabbit"}
 CORES = sorted(os.sched_getaffinity(0))
 # Each section is a function of the turns, in this module of the package.
 ON_ONE_CORE = {
-    name: name for name in ("steps", "trials", "stopping", "neural", "conversions", "slates")
+    name: name
+    for name in (
+        "steps",
+        "trials",
+        "stopping",
+        "neural",
+        "conversions",
+        "slates",
+        "catalogues",
+        "convolutions",
+    )
 }
 ON_ONE_CORE |= dict.fromkeys(("rivals", "backends", "breakdown", "papers", "scaling"), "sections")
 ON_ONE_CORE |= dict.fromkeys(("all_policies", "long_delays", "storing", "bandwidth"), "sections")

@@ -110,9 +110,14 @@ def _touched(equation: JaxprEqn) -> list[Any]:
 def _multiplications(equation: JaxprEqn) -> int:
     """Count the multiplications in products and factorisations."""
     name = equation.primitive.name
-    if name != "dot_general" and name not in _FACTORISATIONS:
+    if name not in ("dot_general", "conv_general_dilated", *_FACTORISATIONS):
         return 0
     first, result = (getattr(x[0].aval, "shape", ()) for x in (equation.invars, equation.outvars))
+    if name == "conv_general_dilated":
+        kernel = getattr(equation.invars[1].aval, "shape", ())
+        return math.prod(result) * math.prod(
+            kernel[x] for x in equation.params["dimension_numbers"][1][1:]
+        )
     if name == "dot_general":
         (summed, _), _ = equation.params["dimension_numbers"]
         return math.prod(result) * math.prod(first[axis] for axis in summed)

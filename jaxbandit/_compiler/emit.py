@@ -1,7 +1,8 @@
 """A whole program as one LLVM function, for one group of seeds or for one thread of a group.
 
 Its `table` holds an address and a stride in bytes for each of the function's arrays. Those of group
-g start g strides after their address.
+g start g strides after their address. On a processor, the word before `scratch` points to a byte,
+and the function gives up once another thread sets that.
 """
 
 import os
@@ -183,6 +184,8 @@ def _emit_loop(frame: Frame, loop: Repeat) -> None:
     code.do(f"br i1 {code.any(active)}, label %{body}, label %{done}")
 
     code.start_block(body)
+    if frame.target.threads == 1 and any(isinstance(step, Repeat) for step in loop.steps):
+        _return_if_interrupted(code)
     frame.masks += [active] * masked
     with code.scope():
         _emit_steps(frame, loop.steps)
@@ -195,3 +198,14 @@ def _emit_loop(frame: Frame, loop: Repeat) -> None:
         frame.masks.pop()
     code.do(f"br label %{test}")
     code.start_block(done)
+
+
+def _return_if_interrupted(code: Code) -> None:
+    name = code.name("stop")
+    code.do(f"%{name}.at = getelementptr ptr, ptr %scratch, i64 -1")
+    code.do(f"%{name}.flag = load ptr, ptr %{name}.at")
+    code.do(f"%{name}.set = load volatile i1, ptr %{name}.flag")
+    code.do(f"br i1 %{name}.set, label %{name}.now, label %{name}.on")
+    code.start_block(f"{name}.now")
+    code.do("ret void")
+    code.start_block(f"{name}.on")

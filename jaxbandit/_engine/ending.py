@@ -12,6 +12,12 @@ from .metrics import ROUNDS, End
 from .pending import NEVER, whole_rounds
 from .rounds import Run, Setup, lasting_faults
 
+_MOST_ROUNDS = 2**22
+LONG_FOLLOW_UP = (
+    f"the policy hears of every round of its follow-up, which would last over {_MOST_ROUNDS:,}; "
+    "give it a shorter follow_up, or cut the delays off with delays.Window"
+)
+
 
 class Results(NamedTuple):
     curves: Any  # [checkpoints, variables]
@@ -28,7 +34,7 @@ def finish(setup: Setup, run: Run, horizon: int) -> tuple[Run, Results]:
         run = run.replace(watch=run.watch.look(True, played, lambda: lasting_faults(setup, run)))
     settings = faults.invalid_settings(setup[:3])
     if (follow_up := calls.follow_up(policy)) is not None:
-        run = _follow_up(setup, run, played, follow_up)
+        run, settings[LONG_FOLLOW_UP] = _follow_up(setup, run, played, follow_up)
         settings[faults.BAD_FOLLOW_UP] = calls.not_whole_rounds(follow_up)
     end = End(played, played - run.received, policy, run.policy.state, run.env and run.env.state)
     finals = setup.metrics.at_end(end, run.tally, can_stop=run.stop is not None)
@@ -45,8 +51,8 @@ def finish(setup: Setup, run: Run, horizon: int) -> tuple[Run, Results]:
     return run, Results(curves, delays, finals, report)
 
 
-def _follow_up(setup: Setup, run: Run, played: Array, rounds: Array) -> Run:
-    """Deliver what is due in so many `rounds` after the last play.
+def _follow_up(setup: Setup, run: Run, played: Array, rounds: Array) -> tuple[Run, Array]:
+    """Deliver what is due in so many `rounds` after the last play, or flag that as too long.
 
     Events are sorted and not looked up in the calendar, since one may be due ages from now.
     """
@@ -67,6 +73,8 @@ def _follow_up(setup: Setup, run: Run, played: Array, rounds: Array) -> Run:
     last = jnp.max(jnp.where(wanted, dates.due, played))
     if every_round:
         last = jnp.where(rounds < jnp.inf, limit, last)
+    too_long = every_round & (last - played > _MOST_ROUNDS)
+    last = jnp.where(too_long, played, last)
 
     def next_round(carry: tuple[Array, Array, Run]) -> tuple[Array, Array, Run]:
         before, first, run = carry  # the last round delivered, and how many events have been
@@ -84,4 +92,4 @@ def _follow_up(setup: Setup, run: Run, played: Array, rounds: Array) -> Run:
         return t, end, run
 
     start = played, jnp.zeros((), jnp.int32), run
-    return repeat_until_idle(lambda carry: carry[0] < last, next_round, start)[2]
+    return repeat_until_idle(lambda carry: carry[0] < last, next_round, start)[2], too_long

@@ -5,9 +5,10 @@ features come only with a context, so each u waits in a queue until the next dec
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from .._core.control_flow import repeat_while, when
@@ -22,7 +23,7 @@ class Variances(NamedTuple):
     fresh: Array  # [arms]: as they were when last computed afresh
     changes: Array  # since then
     queue: Array  # [dim, dim]
-    queued: Array  # more than the queue holds, if they must be computed afresh
+    queued: Any  # more than the queue holds, if they must be computed afresh
 
     @staticmethod
     def pay_off(spec: Spec) -> bool:
@@ -42,6 +43,8 @@ class Variances(NamedTuple):
 
     def caught_up(self, features: Array, afresh: Callable[[Array], Array]) -> Self:
         """Apply the queue. `afresh` computes the variances of some rows of `features`."""
+        if isinstance(self.queued, np.integer) and not self.queued:  # it has just caught up
+            return self
         changes, overflowed = self.changes + self.queued, self.queued > len(self.queue)
         least = changes.astype(float) * jnp.finfo(self.values.dtype).eps / (2 * _ROUNDING)
 
@@ -65,4 +68,4 @@ class Variances(NamedTuple):
 
         values, fresh = when(stale, renew, (values, self.fresh))
         changes = jnp.where(stale, 0, changes)
-        return self._replace(values=values, fresh=fresh, changes=changes, queued=0 * self.queued)
+        return self._replace(values=values, fresh=fresh, changes=changes, queued=np.int32(0))

@@ -14,7 +14,7 @@ from .._backends.tracing import under
 from .._core.component import working_dtype
 from .._engine.ending import Results
 from . import sizing
-from .placement import open_backend
+from .placement import lanes_held, open_backend
 from .plan import Plan, PlannedCell
 
 _STRIDE_SECONDS = 0.5  # queued calls cannot be interrupted, so only about this much is queued
@@ -122,7 +122,8 @@ class Runner:
         for other in self.plan.cells:
             if other.summary.program == cell.summary.program:
                 other.capacity = type(larger)(*map(max, other.capacity, larger))
-        needed = cell.memory * self.plan.block_size * cell.pack_size
+        lanes = lanes_held(self.plan.block_size * cell.pack_size, cell.placement, self.plan.room)
+        needed = cell.memory * lanes
         what = f"{cell.name}: holding {larger.tickets:,} pending rewards for each seed"
         room = sizing.room(device, cell.placement.backend)
         sizing.require_fit(needed, room, what, "lower block_size, or cut the delays off")

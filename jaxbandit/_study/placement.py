@@ -19,6 +19,7 @@ _WIDEST_VECTOR = 16
 _GPU_LANES = 2**18
 _LEAST_STORED = 1024  # on a GPU; a folder keeps its block size when a pilot study is extended
 _LARGE_ARRAY = 2**16  # bytes; a vector of seeds with one each would not stay in cache
+_LARGE_STATE = 2**26  # bytes; a whole group of them might not fit in memory
 _LARGE_UPDATE = 2**12  # bytes; most lanes of a vector would rewrite them for nothing
 _COSTLY_BRANCH = 2**16  # operations; about the time that XLA needs for a round of one seed
 _BLOCK_OPERATIONS = 2**29  # some 10 ms, beside which starting and storing a block cost little
@@ -60,8 +61,8 @@ def place(
 
 
 def is_large(summary: TraceSummary) -> bool:
-    if _reads_a_catalogue(summary):
-        return False
+    if summary.state > _LARGE_STATE or _reads_a_catalogue(summary):
+        return summary.state > _LARGE_STATE
     return summary.workload.touched > _LARGE_ARRAY or summary.workload.rewritten > _LARGE_UPDATE
 
 
@@ -76,6 +77,14 @@ def open_backend(placement: Placement, device: Any, planned_for: str, lanes: int
     # A cell that was planned for a processor stays on one, even if a worker has a GPU.
     on_gpu = "cpu" not in (device.platform, planned_for)
     return Native(placement.serial, cuda.gpu(device.local_hardware_id) if on_gpu else cpu.host())
+
+
+def lanes_held(block: int, placement: Placement, room: Room) -> int:
+    """Count the seeds that a block takes memory for: a native one is filled up to whole groups."""
+    if placement.backend == "jax":
+        return block
+    group = Native(placement.serial, cpu.host()).group_size if room.platform == "cpu" else WARP
+    return block + -block % group
 
 
 def block_size(

@@ -124,12 +124,15 @@ def make_plan(
         placed = [(cell.summary, cell.placement, cell.horizon) for cell in cells]
         block_size = placement.block_size(placed, largest.memory, len(seeds), room, stored)
     block_size = whole_number("block_size", block_size, 2**24)
-    sizing.require_fit(
-        block_size * largest.memory,
-        room,
-        f"{largest.name}: a block of {block_size:,} seeds",
-        "lower " + "block_size, " * (block_size > 1) + "the dimension, the arms or the horizon",
-    )
+    for cell in cells:
+        lanes = placement.lanes_held(block_size, cell.placement, room)
+        sizing.require_fit(
+            lanes * cell.memory,
+            room,
+            f"{cell.name}: a block of {block_size:,} seeds"
+            + f", which the native back end fills up to {lanes:,}," * (lanes > block_size),
+            "lower " + "block_size, " * (block_size > 1) + "the dimension, the arms or the horizon",
+        )
     _pack(cells, block_size, largest.memory, room, earlier)
     _warn_of_fallbacks(cells)
     plan = Plan(cells, seeds, block_size, room, jax_settings(), traces, stored)

@@ -31,11 +31,13 @@ def with_records(frame: xr.Dataset, cells: Sequence[Identity]) -> xr.Dataset:
     refuse_clashes(names, dims)
     if not dims:
         return frame
-    width = curves_width(logged, longest)
+    width, runs = curves_width(logged, longest), math.prod(frame.sizes.values()) // frame.sizes["t"]
+    at_end = curves_width([name for name in names if name not in logged], longest)
+    curves = frame.sizes["t"] * width * np.dtype(frame.attrs["precision"]).itemsize
     sizing.require_fit(
-        math.prod(frame.sizes.values()) * width * np.dtype(frame.attrs["precision"]).itemsize,
+        runs * (curves + 8 * at_end),
         sizing.host_room(),
-        f"the result ({width:,} numbers at each checkpoint)",
+        f"the result ({width:,} numbers at each checkpoint, and {at_end:,} at the end of a run)",
         "record shorter vectors, or lower checkpoints, seeds or cells",
     )
     return frame.assign_coords(dims)

@@ -1,6 +1,7 @@
 """Cutting the missing blocks into tasks, and running them on threads or on an executor."""
 
 import collections
+import ctypes
 import itertools
 import queue
 import threading
@@ -13,6 +14,7 @@ from typing import Any
 import cloudpickle
 
 from .._backends.fingerprint import fingerprint
+from .._backends.native import cpu
 from .._backends.tracing import under
 from . import machine, sizing
 from .blocks import Block, Runner, Task
@@ -94,7 +96,7 @@ def _completed(
 
 def run_locally(plan: Plan, tasks: list[Task], progress: Progress) -> Finished:
     """Run tasks on a thread per core, GPU or CUDA stream. Compiled calls release the GIL."""
-    runner, workers, stopping = Runner(plan), local_workers(), threading.Event()
+    runner, workers, stopping = Runner(plan), local_workers(), ctypes.c_bool()
     if _has_streams(plan):
         workers *= max(1, min(_MAX_STREAMS, _packs_that_fit(plan, range(len(plan.cells)))))
     idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -103,10 +105,11 @@ def run_locally(plan: Plan, tasks: list[Task], progress: Progress) -> Finished:
 
     def work(task: Task) -> dict[int, Block]:
         def advance(rounds: int) -> None:
-            if stopping.is_set():
+            if stopping.value:
                 raise futures.CancelledError
             progress(task, rounds)
 
+        cpu.INTERRUPTED.set(stopping)
         device = idle.get()
         try:
             return runner.run(task, device, advance)
@@ -117,7 +120,7 @@ def run_locally(plan: Plan, tasks: list[Task], progress: Progress) -> Finished:
     try:
         yield from _completed(lambda task: pool.submit(work, task), tasks, 2 * workers)
     finally:
-        stopping.set()
+        stopping.value = True
         pool.shutdown(wait=False, cancel_futures=True)
 
 

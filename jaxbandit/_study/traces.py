@@ -87,7 +87,9 @@ class Traces:
                 program=run.digest,
                 env_program=env.digest,
                 problem=problem,
-                state=size_of((state.policy, state.delay, state.tally, env.stream)),
+                state=size_of(
+                    (state.policy, state.delay, state.tally, env.stream, run.outcome.finals)
+                ),
                 ticket=size_of(pending.per_slot) // len(pending.slots.links),
                 drawn=size_of(env.drawn or env.first.round),
                 lengths=dict(state.lengths),

@@ -88,7 +88,7 @@ def encoded(encoders: Sequence[Encoder], columns: Sequence[Covariate]) -> np.nda
     return np.column_stack(blocks).astype(float, copy=False)
 
 
-def from_arrays(features: Any, labels: Any) -> Encoded:
+def from_arrays(features: Any, labels: Any, encode: bool) -> Encoded:
     if np.ndim(features) != 2 or np.shape(labels) != np.shape(features)[:1]:
         raise ValueError(
             "Classification: features must be [rows, columns] and labels [rows], "
@@ -100,7 +100,9 @@ def from_arrays(features: Any, labels: Any) -> Encoded:
         raise ValueError("Classification: features and labels have different indexes; align them")
     labelled = frame.assign(**{"(labels)": np.asarray(labels)})
     table = Table.of_frame(labelled) if plain else checked_frame(labelled)
-    return from_table(table, "(labels)", (), (), list(frame.columns) if plain else (), "refuse")
+    return from_table(
+        table, "(labels)", (), (), list(frame.columns) if plain else (), "refuse", encode
+    )
 
 
 def from_table(
@@ -110,6 +112,7 @@ def from_table(
     categorical: Sequence[Column],
     numeric: Sequence[Column],
     missing: str,
+    encode: bool,
 ) -> Encoded:
     checks.one_of("value of missing", missing, ("refuse", "drop"))
     target = table.find(label)
@@ -133,8 +136,13 @@ def from_table(
         raise table.error(target, absent, "is a missing label; fill it in, or set missing='drop'")
     labels, classes = _classes(table, target, declared)
     columns = covariates(table, used, categorical, numeric, _IGNORE, "set missing='drop'")
-    standardised = encoded(list(map(Encoder.fit, columns)), columns)
-    return Encoded(in_unit_ball(standardised), labels.astype(np.int32), classes)
+    if encode:
+        numbers = in_unit_ball(encoded(list(map(Encoder.fit, columns)), columns))
+    elif names := [one.name for one in columns if one.categories is not None]:
+        raise ValueError(f"{table.source}: encode=False takes only numbers, which {names} are not")
+    else:
+        numbers = np.column_stack([one.values for one in columns]).astype(float)
+    return Encoded(numbers, labels.astype(np.int32), classes)
 
 
 def covariates(

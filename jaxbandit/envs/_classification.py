@@ -36,6 +36,7 @@ class Classification(Environment):
         payoffs: `[classes, arms]` rewards in place of 1 and 0, for any number of arms. The rows
             follow the sorted `classes`, or are a dict by class. An entry is a number, or a list of
             equally likely ones, as for poisonous mushrooms in `[[5, 0], [[5, -35], 0]]`.
+        encode: False takes a table of numbers just as it is, as a model for images needs.
 
     Examples:
         >>> import pandas as pd
@@ -48,12 +49,14 @@ class Classification(Environment):
     features: Any
     labels: Any
     payoffs: Any = dataclasses.field(default=None, kw_only=True)
+    encode: bool = dataclasses.field(default=True, kw_only=True)
     _classes: str = dataclasses.field(default="[]", init=False)  # as JSON, since it is static
 
     def __post_init__(self) -> None:
-        self._fill(from_arrays(self.features, self.labels), self.payoffs)
+        self._fill(from_arrays(self.features, self.labels, self.encode), self.payoffs, self.encode)
 
-    def _fill(self, data: Encoded, payoffs: Any) -> Self:
+    def _fill(self, data: Encoded, payoffs: Any, encode: bool) -> Self:
+        self._set("encode", encode)
         self._set("features", data.covariates)
         self._set("labels", data.labels)
         self._set("_classes", json.dumps(data.classes))
@@ -85,16 +88,17 @@ class Classification(Environment):
         numeric: Sequence[Column] = (),
         missing: str = "refuse",
         payoffs: Any = None,
+        encode: bool = True,
     ) -> Self:
-        """From a DataFrame.
+        """Build the environment from a DataFrame.
 
         Args:
             frame: a row for each example.
-            label, ignore, categorical, numeric, missing, payoffs: as in `from_csv`.
+            label, ignore, categorical, numeric, missing, payoffs, encode: as in `from_csv`.
         """
         table = checked_frame(frame)
         return object.__new__(cls)._fill(
-            from_table(table, label, ignore, categorical, numeric, missing), payoffs
+            from_table(table, label, ignore, categorical, numeric, missing, encode), payoffs, encode
         )
 
     @classmethod
@@ -114,6 +118,7 @@ class Classification(Environment):
         numeric: Sequence[Column] = (),
         missing: str = "refuse",
         payoffs: Any = None,
+        encode: bool = True,
     ) -> Self:
         """Read a CSV, JSON Lines, Excel, Parquet, Stata, SAS, ARFF or LIBSVM file.
 
@@ -132,11 +137,11 @@ class Classification(Environment):
             categorical, numeric: columns whose type is not to be inferred.
             missing: "refuse" or "drop" rows that lack a label or a number. A missing category is a
                 category of its own. A warning says if a tenth of the rows, or a class, is dropped.
-            payoffs: `[classes, arms]` rewards in place of 1 and 0; see `Classification`.
+            payoffs, encode: as in `Classification`.
         """
         table = read_table(path, header, sep, decimal, skip_rows, encoding, sheet)
         return object.__new__(cls)._fill(
-            from_table(table, label, ignore, categorical, numeric, missing), payoffs
+            from_table(table, label, ignore, categorical, numeric, missing, encode), payoffs, encode
         )
 
     def draw(self, state: State, key: Array, t: Array) -> Drawn:

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from jax.flatten_util import ravel_pytree
 from scipy import stats
@@ -189,3 +190,29 @@ def test_a_feature_that_is_far_too_large_is_named():
     agent, decision = jb.select(agent, KEY, jb.Context(jnp.full((2, 1), 101.0)))
     with pytest.warns(RuntimeWarning, match="centre and scale the features"):
         jb.check(jb.observe(agent, decision, 1.0))
+
+
+def test_a_table_can_be_taken_as_it_is():
+    pixels = np.arange(12.0).reshape(3, 4)
+    np.testing.assert_array_equal(
+        envs.Classification(pixels, [0, 1, 1], encode=False).features, pixels
+    )
+    frame = pd.DataFrame({"ink": [1, 2], "font": ["a", "b"], "digit": [0, 1]})
+    with pytest.raises(ValueError, match=r"encode=False takes only numbers, which \['font'\]"):
+        envs.Classification.from_frame(frame, "digit", encode=False)
+
+
+@pytest.mark.thorough
+def test_a_convolutional_network_runs_natively_and_learns():
+    class Network(linen.Module):
+        @linen.compact
+        def __call__(self, pixels):
+            x = linen.relu(linen.Conv(4, (3, 3))(pixels.reshape(6, 6, 1)))
+            return linen.Dense(2)(linen.max_pool(x, (3, 3), (3, 3)).ravel())
+
+    stripes, labels = np.indices((6, 6)).reshape(2, 36) % 2, np.arange(200) % 2
+    images = stripes[labels] + 0.3 * np.random.default_rng(0).normal(size=(200, 36))
+    env = envs.Classification(images, labels, encode=False)
+    result = study(policies.NeuralUCB(Network(), batch=16, nu=0.01), env, horizon=300, seeds=4)
+    assert result.data["backend"].item() == "native"
+    assert result.summary()["mean"].item() < 40  # uniform play loses 150

@@ -1,10 +1,12 @@
 """The host's processor as a target: its vectors, and machine code that Python can call."""
 
 import contextlib
+import contextvars
 import ctypes
 import functools
 import math
 from collections.abc import Sequence
+from concurrent import futures
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,8 @@ from ..interface import CompilerError
 from .machine import Call, Held, Rounds
 
 _CACHE_LINE = 64
+# Setting this flag makes the calls of the threads that share it give up at once.
+INTERRUPTED = contextvars.ContextVar("interrupted", default=ctypes.c_bool())  # noqa: B039
 
 # XLA counts subnormal numbers as zero on a CPU, and they are slow. This is how each architecture
 # is told to do the same, and then to go back.
@@ -130,11 +134,15 @@ class Processor(NamedTuple):
         listed = np.array([(x.code.address, x.table.ctypes.data) for x in calls], np.uint64)
         driver = _driver()  # held, since a thread that compiled it beside another has its own
         drive = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)(driver.address)
-        scratch = self.zeros((max(x.scratch_bytes for x in calls),), np.dtype(np.uint8))
+        size = _CACHE_LINE + max(x.scratch_bytes for x in calls)
+        scratch, interrupted = self.zeros((size,), np.dtype(np.uint8)), INTERRUPTED.get()
+        scratch.owner[:_CACHE_LINE].view(np.uint64)[-1] = ctypes.addressof(interrupted)
         with (
             lapack.one_thread() if any(x.code.imports for x in calls) else contextlib.nullcontext()
         ):
-            drive(listed.ctypes.data, len(calls), scratch.address, groups, *rounds)
+            drive(listed.ctypes.data, len(calls), scratch.address + _CACHE_LINE, groups, *rounds)
+        if interrupted.value:
+            raise futures.CancelledError
 
 
 def processor(chip: Chip) -> Processor:

@@ -11,11 +11,11 @@ import jax
 from jax.extend.core import JaxprEqn
 
 from ..._jaxtools.jaxprs import is_partitionable
-from . import arrays, elementary, linalg, random, simple, special, trigonometry
+from . import arrays, elementary, linalg, random, simple, special, trigonometry, windows
 
 REWRITES: dict[str, Callable[..., Any]] = {
     name: function
-    for module in (arrays, elementary, linalg, random, simple, special, trigonometry)
+    for module in (arrays, elementary, linalg, random, simple, special, trigonometry, windows)
     for name, function in module.REWRITES.items()
 }
 

@@ -367,8 +367,36 @@ def samplers(x, i, w):
 
 
 CONSTANT_KEY = jr.key(5)
+
+
+def windows(x, i, w):
+    image = jnp.stack([x, w, x * w, x + 1], axis=-1)
+    image = jnp.nan_to_num(jnp.stack([image, -image]), posinf=3, neginf=-3)
+    kernel = jnp.resize(w, (2, 3, 4, 4))
+
+    def convolved(image, kernel, strides=(1, 1), padding="SAME", **options):
+        layout = "NHWC", "HWIO", options.pop("out", "NHWC")
+        return lax.conv_general_dilated(
+            image, kernel, strides, padding, dimension_numbers=layout, **options
+        )
+
+    def layers(image, kernel):
+        pools = (0.0, lax.add), (-INF, lax.max), (INF, lax.min)
+        return [
+            convolved(image, kernel),
+            convolved(image, kernel, (2, 1), [(2, 0), (-1, 3)], lhs_dilation=(1, 2), out="CWNH"),
+            convolved(image, kernel[:, :, :2], rhs_dilation=(2, 1), feature_group_count=2),
+            *(lax.reduce_window(image, *x, (1, 2, 3, 1), (1, 2, 1, 1), "SAME") for x in pools),
+        ]
+
+    outputs, backward = jax.vjp(layers, image, kernel)
+    too_wide = convolved(image[:, :1], kernel, padding="VALID")
+    dilated = lax.reduce_window(x, -INF, lax.max, (2, 2), (1, 1), "VALID", (1, 2), (2, 1))
+    return outputs, backward([jnp.tanh(y) for y in outputs]), too_wide, dilated
+
+
 EXACT = [gathers, shapes, sorts, control]
-ROUNDED = [scatters, reductions, products, algebra, training, keys, samplers]
+ROUNDED = [scatters, reductions, products, algebra, training, windows, keys, samplers]
 
 
 def arguments():
@@ -382,7 +410,7 @@ def arguments():
 
 @pytest.mark.parametrize("function", [*EXACT, *ROUNDED[:-2], *slow(keys, samplers)])
 def test_agrees_with_jax(function):
-    tolerance = 0 if function in EXACT else 1e-4 if function is algebra else 1e-5
+    tolerance = 0 if function in EXACT else 1e-4 if function in (algebra, windows) else 1e-5
     assert_agrees(
         function, *arguments(), tolerance=tolerance, hot=function in (reductions, products)
     )
