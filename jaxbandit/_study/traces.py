@@ -91,7 +91,7 @@ class Traces:
                     (state.policy, state.delay, state.tally, env.stream, run.outcome.finals)
                 ),
                 ticket=size_of(pending.per_slot) // len(pending.slots.links),
-                drawn=size_of(env.drawn or env.first.round),
+                drawn=0 if env.first.catalogue else size_of(env.drawn or env.first.round),
                 lengths=dict(state.lengths),
                 finals={name: x.size * x.ndim for name, x in run.outcome.finals.items()},
                 has_regret=env.first.feedback.regret is not None,

@@ -10,6 +10,7 @@ from jaxbandit import delays, envs, policies
 from jaxbandit._core.component import as_arrays
 from jaxbandit._engine import streams
 from jaxbandit._engine.metrics import Metrics
+from jaxbandit._numerics import draws
 from jaxbandit._study import agreement
 from jaxbandit._study.grid import Grid
 from jaxbandit._study.plan import make_plan
@@ -103,23 +104,30 @@ def test_back_ends_and_block_sizes_agree_on_a_catalogue():
 
 @pytest.mark.thorough
 def test_widths_and_estimates_stay_accurate_after_a_million_rewards():
-    items, rounds = ITEMS[:40].astype(np.float32), 10**6
+    items, rounds, theta = ITEMS[:40].astype(np.float32), 10**6, np.linspace(-0.5, 0.5, 8)
+
+    def noise(s):  # a sum of whole rewards would lose the digits that are checked
+        return (s.reward - s.means[s.decision.action]) * s.context.features[s.decision.action]
+
     record = {
         "plays": jb.Record(lambda s: jax.nn.one_hot(s.decision.action, 40), "sum"),
-        "moment": jb.Record(lambda s: s.reward * s.context.features[s.decision.action], "sum"),
+        "noise": jb.Record(noise, "sum"),
         "widths": lambda s: s.policy.widths(s.policy_state, s.context, jb.Clock(s.t, s.pending)),
         "theta": jb.Final(lambda end: end.estimate),
     }
-    cell = policies.LinUCB(), envs.GLM(features=items, fixed_arms=True), delays.Constant(0)
+    cell = (
+        policies.LinUCB(),
+        envs.GLM(features=items, fixed_arms=True, theta=theta),
+        delays.Constant(0),
+    )
     result = study(*cell, horizon=rounds, seeds=4, checkpoints=[rounds - 1, rounds], record=record)
     for _, run in result.data.squeeze().groupby("seed"):
         run = run.squeeze()
         before, after = (np.eye(8) + items.T * n @ items for n in np.float64(run["plays"]))
         widths = np.sqrt(np.diag(items @ np.linalg.solve(before, items.T)))
         np.testing.assert_allclose(run["widths"][-1], widths, 5e-4)
-        np.testing.assert_allclose(
-            run["theta"], np.linalg.solve(after, run["moment"][-1]), atol=1e-3
-        )
+        exact = theta + np.linalg.solve(after, run["noise"][-1] - theta)
+        np.testing.assert_allclose(run["theta"], exact, atol=1e-3)
 
 
 @pytest.mark.parametrize("policy", [policies.LinUCB(), policies.TopK(policies.Thompson())])
@@ -138,6 +146,6 @@ def test_a_tie_among_many_arms_is_broken_as_among_few(arms):
     keys = jax.random.split(KEY, 500)
     choices = jax.vmap(lambda key: jb.choose_best(key, scores, jb.Context(arms=arms)))(keys)
     (tied,) = np.nonzero(scores == 2)
-    ranks = (jax.vmap(jb.draws.uniform)(keys) * len(tied)).astype(int)
+    ranks = (jax.vmap(draws.uniform)(keys) * len(tied)).astype(int)
     np.testing.assert_array_equal(choices.action, tied[ranks])
     np.testing.assert_allclose(choices.propensity, 1 / len(tied))

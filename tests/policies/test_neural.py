@@ -15,6 +15,7 @@ from jaxbandit._numerics import draws
 
 from ..reference import neural as reference
 from ..replay import ARMS, ROUNDS, problem, run
+from ..small import study
 
 KEY, TINY = jax.random.key(0), {"hidden": (6, 5), "steps": 2, "batch": 4, "learning_rate": 0.02}
 NEURAL = policies.NeuralUCB, policies.NeuralTS, policies.NeuralLinear
@@ -204,6 +205,8 @@ def test_a_table_can_be_taken_as_it_is():
 
 @pytest.mark.thorough
 def test_a_convolutional_network_runs_natively_and_learns():
+    from flax import linen
+
     class Network(linen.Module):
         @linen.compact
         def __call__(self, pixels):
