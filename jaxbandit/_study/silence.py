@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._backends import cache
 from .._core.abilities import Needs, has
 from .._core.component import is_ours, parts
 from .._core.context import BOX, SLATE
@@ -32,9 +33,8 @@ def refuse_silent_failures(cells: Sequence[PlannedCell], simulate: Callable[...,
         if _waits_for_failures(cell.setup.policy, cell.setup.delay):
             worlds[cell.setup.env, cell.setup.delay, cell.horizon].append(cell)
     for (env, law, horizon), waiting in worlds.items():
-        with tracing_scope(object()):  # the law may read a global that has changed
-            if not (_may_read_reward(law) and reveals_reward(env, law, horizon)):
-                continue
+        if not (_may_read_reward(law) and _reads_reward(waiting[0])):
+            continue
         options = {"seeds": _SEEDS, "block_size": _SEEDS, "checkpoints": _ROUNDS, "progress": False}
         record = {"pilot": _outcome}
         try:
@@ -71,6 +71,16 @@ def _waits_for_failures(policy: Policy, law: Delay) -> bool:
 
 def _may_read_reward(law: Delay) -> bool:
     return any(isinstance(x, ByReward | HoldBack) or not is_ours(x) for x in parts(law))
+
+
+def _reads_reward(cell: PlannedCell) -> bool:
+    """Tell whether a cell's delay depends on its reward, looking once at each traced program."""
+
+    def look() -> bool:
+        with tracing_scope(object()):  # the law may read a global that has changed
+            return reveals_reward(cell.setup.env, cell.setup.delay, cell.horizon)
+
+    return cache.MEMORY.get((reveals_reward, cell.identity.program), look)
 
 
 def _silent(
