@@ -59,6 +59,7 @@ def test_a_study_is_timed_on_the_back_ends_that_can_run_it(tmp_path, monkeypatch
     assert (tmp_path / "out/rates.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.thorough
 def test_nothing_is_timed_if_the_back_ends_disagree(tmp_path, monkeypatch, nothing_compiled):
     monkeypatch.setitem(RULES, "ceil", RULES["floor"])
     ran = benchmark(tmp_path, "jnp.ceil(weights)")

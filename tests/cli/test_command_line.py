@@ -62,6 +62,7 @@ def test_run_merge_and_report(write, tmp_path):
     )
 
 
+@pytest.mark.thorough
 def test_a_study_file_tunes_its_sweeps(write, tmp_path):
     path = write('tuning_seeds = 8\nmetric = "reward"' + STUDY_FILE)
     ran = invoke("run", path, "--out", tmp_path, "--format", "svg")

@@ -58,6 +58,7 @@ def test_an_agent_from_init_sees_the_tables_own_numbers_or_nothing():
     assert_plays(LOG, agent_of(policies.Uniform()), np.full(3, 1 / 3))
 
 
+@pytest.mark.thorough
 def test_an_agent_trained_by_hand_is_never_fed_another_encoding():
     other = generated(3000, seed=1).assign(x=lambda frame: 40 + 10 * frame.x, one=1, y=X)
     frame = FRAME.assign(x=40 + 10 * X, one=1, y=other.x)
@@ -111,6 +112,7 @@ def noise_log(frame=NOISE.frame):
     return jb.Log.from_frame(frame, **NOISE.columns)
 
 
+@pytest.mark.thorough
 def test_an_agent_is_not_judged_on_the_rows_that_trained_it(tmp_path):
     agent = noise_log().train(policies.Greedy())
     NOISE.frame[::-1].to_csv(tmp_path / "log.csv", index=False)
@@ -186,6 +188,7 @@ def test_an_agent_knows_its_rows_after_any_trip_through_its_pytree():
         np.testing.assert_allclose(table.value[:2], expected)
 
 
+@pytest.mark.thorough
 def test_rows_that_were_learnt_in_a_scan_are_known():
     def learn(agent, row):
         return jb.learn(agent, jb.Context(covariates=row[0], arms=3), *row[1:]), None
@@ -212,6 +215,7 @@ def regions(names, arms, seed, shift=0):
     return frame, jb.Log.from_frame(frame, **COLUMNS, covariates=["age", "region"][:: 1 - 2 * seed])
 
 
+@pytest.mark.thorough
 def test_an_agent_keeps_its_own_encoding_and_its_arms_names():
     known = ["east", "north", "south", "west"]
     taught, log = regions(known, [*known, "none"], seed=0)
@@ -232,6 +236,7 @@ def test_an_agent_keeps_its_own_encoding_and_its_arms_names():
         jb.evaluate(jb.Log.from_frame(coded, **COLUMNS, covariates=["age", "region"]), agent)
 
 
+@pytest.mark.thorough
 def test_a_policy_is_cross_fitted():
     table = jb.evaluate(noise_log(), policies.Greedy())
     assert_covers(table, 0.1, within=0.1)

@@ -36,6 +36,7 @@ def test_after_delays_have_changed_the_old_rows_judge(factor, word):
     assert table.note.str.contains(f"younger than the window, whose delays are {word}").all()
 
 
+@pytest.mark.thorough
 def test_a_change_of_delays_too_faint_to_prove_is_allowed_for():
     covered = 0
     for seed in range(30):

@@ -150,6 +150,7 @@ def test_rewards_that_start_after_the_rows_are_refused(start):
     log_of(frame[frame.shown > start])
 
 
+@pytest.mark.thorough
 def test_sound_logs_keep_their_end():
     frame = fortnight(6000)
     by_day = np.ceil(frame.bought) + stats.beta(5, 5).rvs(6000, 0) - 0.15  # rare at night
@@ -184,6 +185,7 @@ def test_a_window_longer_than_the_log_is_refused(stray):
             call()
 
 
+@pytest.mark.thorough
 def test_few_rows_as_old_as_the_window_give_a_wide_interval():
     """Half of all rewards come on day 13, and so only the oldest rows can show them."""
     covered = 0

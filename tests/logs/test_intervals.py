@@ -41,6 +41,7 @@ def test_rewards_that_never_vary_leave_room_for_others(reward):
     assert (table.iloc[:4, -3:] == 0).all(axis=None)
 
 
+@pytest.mark.thorough
 def test_an_even_trial_of_many_arms_is_trusted():
     frame = clicks(np.random.default_rng(0), [0.1] * 150, 150_000).frame
     table = jb.evaluate(jb.Log.from_frame(frame, **COLUMNS), np.eye(150)[7])

@@ -53,6 +53,7 @@ def test_it_keeps_the_rows_that_a_plain_loop_keeps(backend):
     np.testing.assert_array_equal(run.reward, np.cumsum(wait[kept] <= window))
 
 
+@pytest.mark.thorough
 def test_it_agrees_with_simulate_under_short_and_long_delays():
     env = envs.GLM(dim=3, arms=3, link="logistic", theta=[3.0, 0.0, 0.0])
     logger = policies.EpsilonGreedy(epsilon=0.75)  # unequal propensities, which change
@@ -66,6 +67,7 @@ def test_it_agrees_with_simulate_under_short_and_long_delays():
         assert replayed.summary("reward")["mean"].item() / 8000 == pytest.approx(mean, abs=0.015)
 
 
+@pytest.mark.thorough
 def test_rows_with_one_time_are_not_taken_in_the_tables_order():
     frame = generated(3000).assign(shown=lambda frame: frame.shown // 7)
     tables = frame, frame.sort_values(["converts", "item"])
@@ -90,6 +92,7 @@ def test_it_says_when_the_log_is_too_small_or_lacks_an_arm():
         )
 
 
+@pytest.mark.thorough
 def test_it_warns_if_most_rewards_would_never_be_heard_of():
     with pytest.warns(UserWarning, match="take more rows than that"):
         result = jb.replay(policies.Uniform(), delayed(generated(3000)), 8, window=7, **QUIET)
@@ -129,6 +132,7 @@ def test_intervals_allow_for_returning_users():
     assert 0.9 < half.mean() / (1.96 * np.sqrt(0.3 * 0.7 / 50)) < 1.4
 
 
+@pytest.mark.thorough
 def test_comparisons_plots_and_saved_results_keep_the_logs_noise(tmp_path):
     log = jb.Log.from_frame(like_arms(np.random.default_rng(0)), **COLUMNS)
     learners = {"first": Follower(), "even": policies.Uniform()}

@@ -87,6 +87,7 @@ def amounts(law, rate, rows=40_000):
     return frame, jb.Log.from_frame(frame, action="arm", propensity=0.5, reward="paid")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("law", "rate"),
     [(stats.lognorm(0.7, scale=40), 0.01), (stats.norm(5, 8), 0.2), (stats.expon(), 1)],
@@ -117,6 +118,7 @@ def test_amounts_keep_a_users_own_means_on_both_back_ends():
         log.environment(reward_model=[-1.0, 15.0])
 
 
+@pytest.mark.thorough
 def test_thompson_sampling_makes_a_log_of_the_run_that_simulate_plays():
     env, policy = envs.Bernoulli([0.3, 0.4, 0.5]), policies.BetaTS()
     log = jb.Log.from_run(policy, env, DELAY, horizon=50)
@@ -144,6 +146,7 @@ def test_a_run_is_logged_as_simulate_plays_it():
     pd.testing.assert_frame_equal(again, table[again.columns])
 
 
+@pytest.mark.thorough
 def test_a_policy_without_propensities_cannot_make_a_log():
     class Silent(policies.Uniform):
         def select(self, *arguments):

@@ -50,6 +50,7 @@ def test_beta_propensities_match_quadrature(prior):
     np.testing.assert_allclose(decision.scores, expected, rtol=0.05, atol=1e-7)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("policy", "context"),
     [
