@@ -1,7 +1,7 @@
 """One seed's whole run, as a pure function."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -57,7 +57,7 @@ class Rollout(NamedTuple):
 
     @property
     def rounds(self) -> Array:
-        """How many rounds were played: the horizon, unless the policy finished earlier."""
+        """How many rounds were played: the horizon, unless the run ended earlier."""
         return self.extras.get(ROUNDS, self.t[..., -1])
 
 
@@ -139,7 +139,8 @@ def compiled_rollout(
     if stride == 1:
         return one_pass(zero)[1]
     # A loop, so that the run is compiled once.
-    blank = jax.tree.map(jnp.zeros_like, one_pass.eval_shape(zero))
+    blank: Any = jax.tree.map(jnp.zeros_like, one_pass.eval_shape(zero))
+    played: Rollout
     _, _, played = repeat_at_most(
         2,
         lambda carry: (carry[0] == 0) | (carry[1] > 0),
@@ -187,7 +188,7 @@ def _finished(setup: Setup, run: Run, wanted: Array, last: int) -> tuple[Array, 
     """End a run. Returns the first look that saw a lasting fault, and the rollout."""
     run, (curves, delays, finals, report) = ending.finish(setup, run, last)
     curves = jnp.where((report.code == 0) | (wanted[:, None] < report.round), curves, jnp.nan)
-    variables = split_curves(curves, setup.metrics.names, setup.metrics.lengths(run.tally))
+    variables = split_curves(curves, setup.metrics.names, dict(run.lengths))
     for name, value in (per_run(delays, curves.dtype) | finals).items():
         variables[name] = jnp.where(report.code == 0, value.astype(float), jnp.nan)
     fixed = {name: variables.pop(name) for name in ("regret", "reward", "pending", *PER_RUN)}
