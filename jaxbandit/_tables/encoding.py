@@ -1,5 +1,6 @@
 """From a labelled table to covariates in the unit ball, refusing what looks like a mistake."""
 
+import dataclasses
 import re
 import unicodedata
 import warnings
@@ -168,12 +169,13 @@ def covariates(
 def _drop_gaps(table: Table, needed: list[int]) -> Table:
     """Drop the rows with a gap in the label, `needed[0]`, or a number. Report a large loss."""
     gaps = pd.concat({at: table.missing(at) for at in needed}, axis=1)
-    kept, worst = table.without_rows(gaps.any(axis=1)), gaps.sum().nlargest(3)
+    kept = dataclasses.replace(table, cells=table.cells[~gaps.any(axis=1)])
+    worst = gaps.sum()[gaps.any()].nlargest(3)
     lost = sorted(table.distinct(needed[0]) - kept.distinct(needed[0]))
     message = (
         f"{table.source}: missing='drop' keeps {len(kept.cells):,} of {len(gaps):,} rows"
         f"{f', and none of the classes {lost[:8]}' * bool(lost)}; "
-        + ", ".join(f"column {table.name(at)!r} has {n:,} gaps" for at, n in worst.items() if n)
+        + ", ".join(f"column {table.name(at)!r} has {n:,} gaps" for at, n in worst.items())
         + f". Fill them in, or {_IGNORE}"
     )
     if lost and len(kept.distinct(needed[0])) < 2:

@@ -136,8 +136,8 @@ class Table:
         column = self._columns[position]
         return pd.Series(column.spread(column.texts), self.cells.index, object)
 
-    def missing(self, position: int) -> pd.Series:
-        absent = pd.Series(self.among(position, _MISSING), self.cells.index)
+    def missing(self, position: int, also: Collection[str] = ()) -> pd.Series:
+        absent = pd.Series(self.among(position, {*_MISSING, *also}), self.cells.index)
         return absent if self.all_text else absent | self.cells[position].isna()
 
     def among(self, position: int, words: Collection[str]) -> np.ndarray:
@@ -163,9 +163,6 @@ class Table:
             problem = f"is not a finite number with decimal={self.decimal!r}; {remedy}"
             raise self.error(position, bad, problem + self._layout_hint)
         return numbers
-
-    def without_rows(self, unwanted: pd.Series) -> "Table":
-        return dataclasses.replace(self, cells=self.cells[~unwanted]) if unwanted.any() else self
 
 
 def factorize(texts: Any, sort: bool = False) -> tuple[np.ndarray, np.ndarray]:

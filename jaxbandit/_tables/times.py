@@ -82,12 +82,10 @@ def _holds_numbers(table: Table, at: int) -> bool:
     return 2 * sum(map(bool, map(_NUMBER_LIKE.fullmatch, first))) > len(first)
 
 
-def _empty(table: Table, at: int) -> np.ndarray:
-    return np.asarray(table.missing(at) | table.among(at, _NO_TIME))
-
-
 def _numbers(table: Table, at: int) -> np.ndarray:
-    values = table.finite_numbers(at, "write it as the other times are", _empty(table, at))
+    values = table.finite_numbers(
+        at, "write it as the other times are", table.missing(at, _NO_TIME).to_numpy()
+    )
     filled = values[np.isfinite(values)]
     for digits, pattern in ((8, "%Y%m%d"), (12, "%Y%m%d%H%M"), (14, "%Y%m%d%H%M%S")):
         years = filled / 10 ** (digits - 4)
@@ -108,7 +106,7 @@ def _dates(table: Table, positions: list[int], time_format: str | None) -> list[
     def unread(columns: list[_Dates]) -> list[np.ndarray]:
         return [np.isnat(x.values) & wanted for x, wanted in zip(columns, filled, strict=True)]
 
-    filled = [~_empty(table, at) for at in positions]
+    filled = [~table.missing(at, _NO_TIME).to_numpy() for at in positions]
     readings = [read(day_first=False)]
     texts = (table.distinct(at) for at in positions if table.cells[at].dtype.kind != "M")
     if time_format is None and not all(x[:4].isdigit() for column in texts for x in column):
@@ -132,7 +130,7 @@ def _dates(table: Table, positions: list[int], time_format: str | None) -> list[
 def _column(table: Table, at: int, time_format: str | None, day_first: bool) -> _Dates:
     if table.cells[at].dtype.kind == "M":
         return _of_stamps(pd.DatetimeIndex(table.cells[at]))
-    texts = table.text(at).mask(_empty(table, at), "")
+    texts = table.text(at).mask(table.missing(at, _NO_TIME).to_numpy(), "")
     if pd.api.types.is_float_dtype(table.cells[at]):  # 20260115 in a column with gaps
         texts = texts.str.removesuffix(".0")
     return _parse(texts.to_numpy(object), time_format, day_first)

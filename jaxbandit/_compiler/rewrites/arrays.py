@@ -95,7 +95,8 @@ def _scattering(combine: Combine | None) -> Callable[..., Array]:
         corners = indices.reshape(math.prod(batch), indices.shape[-1])
 
         def write(number: Any, x: Array) -> Array:
-            corner, inside = [np.zeros((), np.int32)] * x.ndim, np.True_
+            corner: list[Any] = [np.zeros((), np.int32)] * x.ndim
+            inside: Any = np.True_
             for axis, other in zip(paired, pairing, strict=True):
                 corner[axis] = number // math.prod(batch[other + 1 :]) % batch[other]
             for axis, index in zip(indexed, pick(corners, number), strict=True):
