@@ -248,6 +248,6 @@ def _array(value: Any, dtype: type | None) -> Any:
 def canonical(context: Context) -> Context:
     """Cast a context to the dtypes that policies are traced with."""
     leaves, form = context.tree_flatten()
-    dtypes: tuple[type, ...] = (float, float, jnp.int32, bool, float)
+    dtypes: tuple[Any, ...] = (float, float, jnp.int32, bool, float)
     cast = [x if x is None else jnp.asarray(x, to) for x, to in zip(leaves, dtypes, strict=False)]
     return Context.tree_unflatten(form, cast)

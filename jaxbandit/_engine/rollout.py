@@ -140,14 +140,13 @@ def compiled_rollout(
         return one_pass(zero)[1]
     # A loop, so that the run is compiled once.
     blank: Any = jax.tree.map(jnp.zeros_like, one_pass.eval_shape(zero))
-    played: Rollout
-    _, _, played = repeat_at_most(
+    passes: Any = repeat_at_most(
         2,
         lambda carry: (carry[0] == 0) | (carry[1] > 0),
         lambda carry: (carry[0] + 1, *one_pass(carry[1])),
         (zero, *blank),
     )
-    return played
+    return passes[2]
 
 
 _jitted = jax.jit(compiled_rollout, static_argnames=("horizon", "capacity", "last"))
