@@ -21,6 +21,7 @@ from . import (
     oracles,
     plots,
     policies,
+    suite,
     testing,
     trials,
 )
@@ -109,6 +110,7 @@ __all__ = [
     "rollout",
     "select",
     "simulate",
+    "suite",
     "testing",
     "trials",
     "tune",

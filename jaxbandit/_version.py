@@ -1,7 +1,7 @@
 import functools
 from importlib import metadata
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 @functools.cache

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
-from jaxbandit._cli.study_file import StudyFile
 from jaxbandit._results.dims import CELL_DIMS
 from jaxbandit._study.grid import Grid
+from jaxbandit._study_files.study_file import StudyFile
 
 from .logs.small import shop
 

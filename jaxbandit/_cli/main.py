@@ -14,21 +14,24 @@ from typing import Annotated, Any
 import jax
 import typer
 
+from .. import suite as benchmark_suite
 from .._benchmark import jobs, measure
 from .._benchmark import report as benchmark_report
 from .._core import checks
 from .._engine.metrics import Metrics
+from .._results import export
 from .._results.dims import CELL_DIMS
 from .._study import stored
 from .._study.grid import Grid
 from .._study.plan import check_metric
 from .._study.simulate import simulate
 from .._study.tuning import tune
+from .._study_files import catalogue
+from .._study_files.study_file import StudyFile
 from .._version import __version__
 from ..plots._lines import LOG_AXES
-from . import catalogue, logs
+from . import logs
 from .report import FORMATS, write_report
-from .study_file import StudyFile
 
 app = typer.Typer(
     help="Simulate contextual bandits whose rewards arrive late.",
@@ -180,6 +183,39 @@ def benchmark(
         effort = measure.QUICK if quick else measure.FULL
         table = benchmark_report.run(wanted, effort, out, lambda line: print(line, file=sys.stderr))
         print(f"results.json, table.txt and rates.png are in {out}\n\n{table}", end="")
+
+
+@app.command()
+def suite(
+    policy: Annotated[
+        list[str] | None,
+        typer.Argument(
+            help="Yours, as file.py:Name, or a built-in kind. The name may also hold a list of "
+            "candidates, or a dict of such lists. With none, only the baselines run."
+        ),
+    ] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Fewer seeds.")] = False,
+    out: Annotated[Path, typer.Option(help="The folder for blocks, scores and the figure.")] = Path(
+        "suite"
+    ),
+    problem: Annotated[list[str] | None, typer.Option(help="Run only this; may repeat.")] = None,
+    progress: Annotated[bool, typer.Option(help="Show a progress bar.")] = True,
+) -> None:
+    """Score a policy beside tuned baselines on the standard problems, or resume that."""
+    with _plain_errors():
+        families: dict[str, Any] = {}
+        for reference in policy or ():
+            found = catalogue.find("policy", reference, Path())
+            found = found() if isinstance(found, type) else found
+            families |= found if isinstance(found, dict) else {reference.rpartition(":")[2]: found}
+        scores = benchmark_suite.run(
+            families, quick=quick, out=out, problems=problem or None, progress=progress
+        )
+        played, skipped = scores[scores["skipped"] == ""], scores[scores["skipped"] != ""]
+        print(export.to_text(played[["problem", "policy", "score", "ci_low", "ci_high"]]))
+        for row in skipped.itertuples():
+            print(f"{row.policy} skipped {row.problem}: {row.skipped}")
+        print(f"scores.csv, scores.tex and scores.pdf are in {out}")
 
 
 app.command()(_plain_errors()(logs.evaluate))

@@ -27,7 +27,7 @@ _JAX_CACHES = {"interpreters.partial_eval": "trace_to_jaxpr", "pjit": "_infer_pa
 _traced_bytes = 0
 
 # The parts of the package that no study traces.
-_ON_HOST = "_study", "_backends", "_compiler", "_results", "_tables", "_censoring", "plots"
+_ON_HOST = "_study", "_backends", "_compiler", "_results", "_tables", "_censoring", "plots", "suite"
 _UNTRACED = __name__, *(f"jaxbandit.{name}" for name in _ON_HOST)
 _LIBRARIES = ("jax", "numpy", "optax", "chex", "scipy", "math")
 _CONTAINERS = (tuple, list, dict, type(None))

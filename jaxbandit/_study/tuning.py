@@ -148,6 +148,15 @@ def _candidates(policy: Any) -> tuple[list[str | None], list[Named]]:
     return [family for family, _ in pairs], [named for _, named in pairs]
 
 
+def by_family(policy: Any) -> dict[str, list[Named]]:
+    """Group the candidates that `tune` takes by family, before any cell is known."""
+    families = collections.defaultdict(list)
+    for owner, named in zip(*_candidates(policy), strict=True):
+        kind = getattr(named.entry, "__name__", type(named.entry).__name__)
+        families[kind if owner is None else owner].append(named)
+    return dict(families)
+
+
 def _memoised(entry: Any) -> Any:
     """Memoise a function of the cell, so that both runs have the very same components."""
     if not callable(entry) or isinstance(entry, Component | type):

@@ -11,18 +11,19 @@ from ._panels import Panels, style
 _HATCHES = ("", "//", "..", "")
 
 
-def endings(result: Any, *, ax: Any = None) -> Any:
+def endings(result: Any, *, math: bool = False, ax: Any = None) -> Any:
     """The share of trials that have ended in each way by each look, with a panel for each cell.
 
     Args:
         result: a `Result` of a study with a `trials.Design`.
+        math: set what a label has between two dollar signs as mathematics.
         ax: the axes to draw on; by default, a new figure's.
 
     Returns:
         The axes.
     """
     data = statistics.trials(result.data)
-    panels, marks = Panels(data["last_look"], CELL_DIMS, ax, sharey="all"), {}
+    panels, marks = Panels(data["last_look"], CELL_DIMS, ax, sharey="all", math=math), {}
     for panel, where in panels.each:
         cell = data.sel(where).dropna("seed", subset=["last_look"])
         if not cell.sizes["seed"]:

@@ -1,8 +1,10 @@
 """Plots of final values: a row for each policy, or a grid of cells."""
 
+import re
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from .._core import checks
 from .._results import statistics
@@ -12,18 +14,23 @@ from ._panels import Panels, axis_name, extent, style, text
 _MOST_NUMBERS = 100  # a heat map with more cells shows only their colours
 
 
-def _policy_rows(values: Any, ax: Any) -> tuple[Panels, list[str]]:
+def _policy_rows(values: Any, ax: Any, math: bool) -> tuple[Panels, list[str]]:
     policies = values["policy"].values.tolist()
-    labels = [text(policy) for policy in policies]
+    labels = [text(policy, math=math) for policy in policies]
     across, down = extent(labels)
     size = (2.8, 0.6 + len(labels) * max(0.34, down + 0.08))
-    panels = Panels(values, ("horizon", "env", "delay"), ax, size, across, sharey="all")
+    panels = Panels(values, ("horizon", "env", "delay"), ax, size, across, "all", math)
     panels.label_rows(labels)
     return panels, policies
 
 
 def distribution(
-    result: Any, metric: str = "regret", at: int | None = None, *, ax: Any = None
+    result: Any,
+    metric: str = "regret",
+    at: int | None = None,
+    *,
+    math: bool = False,
+    ax: Any = None,
 ) -> Any:
     """The spread across seeds: a violin, its median, and a bar from the 5% to the 95% quantile.
 
@@ -31,13 +38,14 @@ def distribution(
         result: a `Result`.
         metric: any variable of the result, such as "reward".
         at: a checkpoint; by default, each cell's horizon.
+        math: set what a label has between two dollar signs as mathematics.
         ax: axes to draw on, one for each panel; by default, a new figure's.
 
     Returns:
         The axes.
     """
     values = statistics.without_resamples(statistics.values_at(result.data, metric, at))
-    panels, policies = _policy_rows(values, ax)
+    panels, policies = _policy_rows(values, ax, math)
     for panel, where in panels.each:
         for row, policy in enumerate(policies):
             seeds = values.sel(where | {"policy": policy}).dropna("seed").values
@@ -61,6 +69,7 @@ def differences(
     at: int | None = None,
     *,
     level: float = 0.95,
+    math: bool = False,
     ax: Any = None,
 ) -> Any:
     """Each policy minus `baseline`, seed by seed: the mean and its paired confidence interval.
@@ -71,6 +80,7 @@ def differences(
         metric: any variable of the result, such as "reward".
         at: a checkpoint; by default, each cell's horizon.
         level: the confidence of an interval.
+        math: set what a label has between two dollar signs as mathematics.
         ax: axes to draw on, one for each panel; by default, a new figure's.
 
     Returns:
@@ -81,7 +91,7 @@ def differences(
     if values.sizes["policy"] < 2:
         raise ValueError("differences need at least two policies")
     values, base = values.drop_sel(policy=baseline), values.sel(policy=baseline, drop=True)
-    panels, policies = _policy_rows(values, ax)
+    panels, policies = _policy_rows(values, ax, math)
     for panel, where in panels.each:
         panel.axvline(0, color="0.6", linewidth=0.8)
         for row, policy in enumerate(policies):
@@ -92,15 +102,16 @@ def differences(
             _draw_range(panel, row, low, mean, high, style(result._policies.index(policy)))
     axes = panels.finish("", "")
     for panel, _ in panels.each:
-        panel.set_xlabel(text(f"{axis_name(metric)} minus that of {baseline}"))
+        panel.set_xlabel(panels.text(f"{axis_name(metric)} minus that of {baseline}"))
     return axes
 
 
-def tuning(result: Any, *, ax: Any = None) -> Any:
-    """How much the settings matter: a dot for each candidate's tuning mean, and the winner marked.
+def tuning(result: Any, *, math: bool = False, ax: Any = None) -> Any:
+    """How much the settings matter: each candidate's tuning mean, with a star for the winner.
 
     Args:
         result: one that `tune` gave.
+        math: set what a label has between two dollar signs as mathematics.
         ax: axes to draw on, one for each panel.
 
     Returns:
@@ -108,15 +119,29 @@ def tuning(result: Any, *, ax: Any = None) -> Any:
     """
     tried = result.tuning()
     tuned = result.data["settings"].sel(policy=tried["policy"].unique().tolist())
-    panels, policies = _policy_rows(tuned, ax)
+    rows = tried.groupby(["policy", "candidate"], sort=False).ngroup()
+    rows = rows.groupby([pd.factorize(tried["policy"])[0], rows]).ngroup()  # families together
+    named = tried.assign(row=rows).drop_duplicates("row").sort_values("row")
+    labels = [text(_candidate(x.policy, x.candidate), 60, math) for x in named.itertuples()]
+    across, down = extent(labels)
+    size = 2.8, 0.8 + len(labels) * (down + 0.03)
+    panels, marks = Panels(tuned, ("horizon", "env", "delay"), ax, size, across, "all", math), {}
+    panels.label_rows(labels)
     for panel, where in panels.each:
         here = tried[(tried[list(where)] == list(where.values())).all(axis=1)]
-        for row, policy in enumerate(policies):
-            own, look = here[here["policy"] == policy], style(result._policies.index(policy))
-            means, colour = own["mean"].to_numpy(), look["color"]
-            panel.plot(means, [row] * len(own), ".-", color=colour, alpha=0.4, linewidth=0.8)
-            panel.plot(means[own["chosen"]], [row], **look | {"markersize": 6})
-    return panels.finish(f"{' or '.join(map(axis_name, tried['metric'].unique()))} in tuning", "")
+        for policy, own in here.groupby("policy", sort=False):
+            colour, won = style(result._policies.index(policy))["color"], own[own["chosen"]]
+            panel.plot(own["mean"], rows[own.index], ".-", color=colour, linewidth=0.6)
+            panel.plot(won["mean"], rows[won.index], "*", color=colour, markersize=11)
+    (marks["chosen"],) = panel.plot([], [], "k*", markersize=11)
+    metrics = " or ".join(map(axis_name, tried["metric"].unique()))
+    return panels.finish(f"{metrics} in tuning", "", marks)
+
+
+def _candidate(family: str, label: str) -> str:
+    """Name a candidate by its family and its settings."""
+    settings = re.fullmatch(r"\w+\((.*)\)", label)
+    return family if label == family else f"{family}: {settings[1] if settings else label}"
 
 
 def _draw_range(
@@ -127,7 +152,14 @@ def _draw_range(
 
 
 def heatmap(
-    result: Any, x: str, y: str, metric: str = "regret", at: int | None = None, *, ax: Any = None
+    result: Any,
+    x: str,
+    y: str,
+    metric: str = "regret",
+    at: int | None = None,
+    *,
+    math: bool = False,
+    ax: Any = None,
 ) -> Any:
     """The mean final `metric` over two swept numbers or dimensions, on one colour scale.
 
@@ -137,6 +169,7 @@ def heatmap(
             "policy_ridge" do.
         metric: any variable of the result, such as "reward".
         at: a checkpoint; by default, each cell's horizon.
+        math: set what a label has between two dollar signs as mathematics.
         ax: axes to draw on, one for each panel; by default, a new figure's.
 
     Returns:
@@ -151,7 +184,9 @@ def heatmap(
     mean = mean.assign_coords(
         {f"_{axis}": along[name].reset_coords(drop=True) for axis, name in (("x", x), ("y", y))}
     )
-    columns, rows = (_tick_labels(along[name].to_series().dropna().unique()) for name in (x, y))
+    columns, rows = (
+        _tick_labels(along[name].to_series().dropna().unique(), math) for name in (x, y)
+    )
     (wide, tall), (across, down) = extent(columns), extent(rows)
     upright = wide * len(columns) > 4  # names too long to stand side by side
     pitch = max(
@@ -162,7 +197,7 @@ def heatmap(
         max(2.9, 0.6 + (down + 0.08) * len(rows)) + (wide if upright else 0),
     )
     others = [dim for dim in CELL_DIMS if dim not in used]
-    panels = Panels(mean, others, ax, size, margin=0.6, sharey="none")
+    panels = Panels(mean, others, ax, size, margin=0.6, sharey="none", math=math)
     limits = {"vmin": mean.min().item(), "vmax": mean.max().item()}
     for panel, where in panels.each:
         cells = mean.sel(where).to_dataframe("mean").dropna(subset=["_x", "_y"])
@@ -176,11 +211,11 @@ def heatmap(
         )
         panel.set_xticks(
             range(grid.shape[1]),
-            _tick_labels(grid.columns),
+            _tick_labels(grid.columns, math),
             fontsize="small",
             rotation=90 * upright,
         )
-        panel.set_yticks(range(grid.shape[0]), _tick_labels(grid.index), fontsize="small")
+        panel.set_yticks(range(grid.shape[0]), _tick_labels(grid.index, math), fontsize="small")
         if grid.size <= _MOST_NUMBERS:
             _write_numbers(panel, image, grid.to_numpy())
     axes = [panel for panel, _ in panels.each]
@@ -188,8 +223,8 @@ def heatmap(
     return panels.finish(x, y)
 
 
-def _tick_labels(values: Any) -> list[str]:
-    return [text(one) if isinstance(one, str) else f"{one:g}" for one in values]
+def _tick_labels(values: Any, math: bool) -> list[str]:
+    return [text(one, math=math) if isinstance(one, str) else f"{one:g}" for one in values]
 
 
 def _write_numbers(ax: Any, image: Any, grid: np.ndarray) -> None:

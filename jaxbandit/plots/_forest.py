@@ -11,12 +11,15 @@ from ._panels import Panels, extent, style, text
 MAX_TARGETS = 50
 
 
-def forest(table: pd.DataFrame, *, difference: bool = False, ax: Any = None) -> Any:
+def forest(
+    table: pd.DataFrame, *, difference: bool = False, math: bool = False, ax: Any = None
+) -> Any:
     """Each target's estimated value and its interval, with a mark for each estimator.
 
     Args:
         table: what `evaluate` returned, or some of its rows. Targets appear in its order.
         difference: show each target's paired difference from the baseline, in place of its value.
+        math: set what a label has between two dollar signs as mathematics.
         ax: the axes to draw on; by default, a new figure's.
 
     Returns:
@@ -43,7 +46,8 @@ def forest(table: pd.DataFrame, *, difference: bool = False, ax: Any = None) -> 
         raise ValueError("a target has several rows for one estimator; rename one of them")
     firsts = table[["effective_rows", *columns[:2]]].groupby(rows).first().to_numpy(float)
     labels = [
-        f"{text(name)}\n({_caption(*first)})" for name, first in zip(targets, firsts, strict=True)
+        f"{text(name, math=math)}\n({_caption(*first)})"
+        for name, first in zip(targets, firsts, strict=True)
     ]
     estimators, (across, down) = table["estimator"].unique(), extent(labels)
     height = 0.6 + len(targets) * max(0.13 * len(estimators) + 0.15, down + 0.1)

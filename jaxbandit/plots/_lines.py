@@ -102,6 +102,7 @@ def curves(
     band: str | None = "confidence",
     level: float = 0.95,
     log: str = "",
+    math: bool = False,
     ax: Any = None,
 ) -> Any:
     """The mean of `metric` up to round `at`, with a panel per environment, delay and horizon.
@@ -114,6 +115,7 @@ def curves(
             or None.
         level: the confidence of an interval.
         log: the axes to make logarithmic: "x", "y" or "xy".
+        math: set what a label has between two dollar signs as mathematics.
         ax: axes to draw on, one for each panel; by default, a new figure's.
 
     Returns:
@@ -126,7 +128,7 @@ def curves(
     values = values.isel(t=slice(None, None, -max(1, values.sizes["t"] // _MOST_POINTS)))
     statistics.warn_of_gaps(result.data, values)
     opacity = _opacity(values.sizes["policy"]) if band else 0.0
-    panels, handles = Panels(values, ("horizon", "env", "delay"), ax), {}
+    panels, handles = Panels(values, ("horizon", "env", "delay"), ax, math=math), {}
     for panel, where in panels.each:
         table = _band(values.sel(where), band, level)
         for policy in values["policy"].values.tolist():
@@ -171,6 +173,7 @@ def sweep(
     *,
     level: float = 0.95,
     log: str = "",
+    math: bool = False,
     ax: Any = None,
 ) -> Any:
     """The final `metric` against a swept number, with confidence bands.
@@ -185,12 +188,13 @@ def sweep(
         at: a checkpoint; by default, each cell's horizon.
         level: the confidence of an interval.
         log: the axes to make logarithmic: "x", "y" or "xy".
+        math: set what a label has between two dollar signs as mathematics.
         ax: axes to draw on, one for each panel; by default, a new figure's.
 
     Returns:
         The axes.
     """
-    return _against(result, over, metric, at, level, log, ax, fit=False)
+    return _against(result, over, metric, at, level, log, ax, math, fit=False)
 
 
 def growth(
@@ -200,6 +204,7 @@ def growth(
     *,
     level: float = 0.95,
     window: statistics.Window | None = None,
+    math: bool = False,
     ax: Any = None,
 ) -> Any:
     """As `sweep`, or with `over="t"` as `curves`, on log axes and with each fitted exponent.
@@ -210,12 +215,13 @@ def growth(
         metric: any variable of the result, such as "reward".
         level: the confidence of an interval.
         window: the (first, last) values of `over` to draw and fit, as in `Result.exponent`.
+        math: set what a label has between two dollar signs as mathematics.
         ax: axes to draw on, one for each panel; by default, a new figure's.
 
     Returns:
         The axes.
     """
-    return _against(result, over, metric, None, level, "xy", ax, fit=True, window=window)
+    return _against(result, over, metric, None, level, "xy", ax, math, fit=True, window=window)
 
 
 def _against(
@@ -226,6 +232,7 @@ def _against(
     level: float,
     log: str,
     ax: Any,
+    math: bool,
     fit: bool,
     window: statistics.Window | None = None,
 ) -> Any:
@@ -233,7 +240,7 @@ def _against(
     x, values = xr.align(x, values, join="inner")
     x = statistics.within(x.where(x > 0), window) if fit else x
     others = [other for other in CELL_DIMS[1:] if other != dim]
-    panels = Panels(values, others, ax, size=(4.3 if fit else 3.3, 2.9))
+    panels = Panels(values, others, ax, size=(4.3 if fit else 3.3, 2.9), math=math)
     handles, notes = {}, []
     for panel, where in panels.each:
         here = x.sel({name: label for name, label in where.items() if name in x.dims})
@@ -313,7 +320,14 @@ def _lines(
     return lines
 
 
-def bound(ax: Any, function: Callable[[Any], Any], label: str, *, keep_limits: bool = False) -> Any:
+def bound(
+    ax: Any,
+    function: Callable[[Any], Any],
+    label: str,
+    *,
+    keep_limits: bool = False,
+    math: bool = False,
+) -> Any:
     """Draw `function(x)` across a plot, such as a function of `jaxbandit.bounds`.
 
     Bounds are often far above the measurements: use a log axis, or `keep_limits` to crop them.
@@ -323,6 +337,7 @@ def bound(ax: Any, function: Callable[[Any], Any], label: str, *, keep_limits: b
         function: from an array of x to an array of y.
         label: its name in the legend.
         keep_limits: leave the limits of the axes as they are.
+        math: set what the label has between two dollar signs as mathematics.
 
     Returns:
         The axes.
@@ -333,7 +348,7 @@ def bound(ax: Any, function: Callable[[Any], Any], label: str, *, keep_limits: b
     legend = panels[0].get_legend()
     handles = list(legend.legend_handles) if legend else []
     labels = [shown.get_text() for shown in legend.get_texts()] if legend else []
-    add_legend(panels[0], [*handles, lines[0]], [*labels, text(label)])
+    add_legend(panels[0], [*handles, lines[0]], [*labels, text(label, math=math)])
     return ax
 
 

@@ -3,8 +3,8 @@
 Matplotlib is imported on first use, so that importing the package stays quick.
 """
 
+import functools
 import itertools
-import math
 import textwrap
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
@@ -41,10 +41,22 @@ def style(number: int, variant: int = 0) -> dict[str, Any]:
     }
 
 
-def text(label: Any, width: int = 36) -> str:
-    """Wrap a label, and keep its dollar signs from being read as mathematics."""
+def text(label: Any, width: int = 36, math: bool = False) -> str:
+    """Wrap a label, and keep its dollar signs from being read as mathematics unless `math`."""
+    if math and (pairs := str(label).count("$")) and not pairs % 2:
+        return str(label)  # a line break would cut a formula in two
     lines = textwrap.wrap(str(label), width, max_lines=4, placeholder="…")
     return "\n".join(lines).replace("$", r"\$")
+
+
+def new_figure(rows: int, columns: int, inches: tuple[float, float]) -> Any:
+    """Return the `[rows, columns]` axes of a new figure."""
+    from matplotlib import pyplot
+
+    from ._figure import PaperFigure
+
+    options: Any = {"figsize": inches, "layout": "constrained", "FigureClass": PaperFigure}
+    return pyplot.subplots(rows, columns, squeeze=False, **options)[1]
 
 
 def extent(labels: Sequence[str]) -> tuple[float, float]:
@@ -67,6 +79,16 @@ def axis_name(name: str) -> str:
     return _NAMES.get(name, name.removeprefix("policy_").replace("_", " "))
 
 
+def _share_y(axes: Any, settings: list[dict[str, Any]], among: str) -> None:
+    """Give one y-axis to all panels, or to those with the same environment and horizon."""
+    keys = [among == "env" and (where.get("env"), where.get("horizon")) for where in settings]
+    for at, ax in enumerate(axes if among != "none" else ()):
+        if (first := keys.index(keys[at])) < at:
+            ax.sharey(axes[first])
+            if keys[at - 1] == keys[at] and not ax.get_subplotspec().is_first_col():
+                ax.tick_params(labelleft=False, which="both")
+
+
 class Panel(NamedTuple):
     ax: Any
     where: dict[str, Any]  # the labels that it shows
@@ -85,8 +107,10 @@ class Panels:
         ax: Any,
         size: tuple[float, float] = (3.3, 2.9),
         margin: float = 0.0,
-        sharey: Literal["row", "all", "none"] = "row",
+        sharey: Literal["env", "all", "none"] = "env",
+        math: bool = False,
     ) -> None:
+        self.text = functools.partial(text, math=math)
         varying = [dim for dim in dims if data.sizes[dim] > 1]
         settings = [
             dict(zip(dims, labels, strict=True))
@@ -99,21 +123,18 @@ class Panels:
             )
         self._own_figure = ax is None
         if ax is None:
-            from matplotlib import pyplot
-
             columns = data.sizes[varying[-1]] if varying else 1
             columns = columns if columns <= 5 else 4
-            rows = math.ceil(len(settings) / columns)
+            rows = -(-len(settings) // columns)
             inches = (
                 size[0] * columns + margin + (1.5 if columns == 1 else 0),
                 size[1] * rows + 0.4,
             )
-            grid = pyplot.subplots(
-                rows, columns, figsize=inches, layout="constrained", squeeze=False, sharey=sharey
-            )[1]
+            grid = new_figure(rows, columns, inches)
             for spare in grid.flat[len(settings) :]:
                 spare.remove()
             ax = grid.flat[: len(settings)]
+            _share_y(ax, settings, sharey)
         axes = np.ravel(np.array(ax, object))
         if len(axes) != len(settings):
             raise ValueError(
@@ -123,7 +144,8 @@ class Panels:
         self.each = [Panel(*pair) for pair in zip(axes, settings, strict=True)]
         for one, where in self.each:
             titles = [
-                f"T = {where[dim]:,}" if dim == "horizon" else text(where[dim]) for dim in varying
+                f"T = {where[dim]:,}" if dim == "horizon" else self.text(where[dim])
+                for dim in varying
             ]
             if titles:
                 one.set_title("\n".join(titles), fontsize="medium")
@@ -148,18 +170,18 @@ class Panels:
         return axes[0] if len(axes) == 1 else np.array(axes, object)
 
     def _add_legend(self, first: Any, handles: dict[str, Any]) -> None:
-        lines, labels = list(handles.values()), [text(label) for label in handles]
+        lines, labels = list(handles.values()), list(map(self.text, handles))
         if not self._own_figure:
             add_legend(first, lines, labels)
             return
         figure, (width, height) = first.figure, first.figure.get_size_inches()
         across, down = np.add(extent(labels), (0.75, 0.04))
         columns = max(1, min(len(labels), int(width / across)))
-        rows = math.ceil(len(labels) / columns)
+        rows = -(-len(labels) // columns)
         if columns == 1 and rows > 3:  # a tall list goes beside the panels
             figure.set_size_inches(width + across, max(height, down * rows + 0.3))
             add_legend(figure, lines, labels, loc="outside right center")
         else:
             figure.set_size_inches(width, height + down * rows)
-            columns = math.ceil(len(labels) / rows)
+            columns = -(-len(labels) // rows)
             add_legend(figure, lines, labels, loc="outside lower center", ncols=columns)

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import jaxbandit as jb
 from jaxbandit import classes, delays, envs, oracles, policies
 from jaxbandit._cli.main import app
-from jaxbandit._cli.study_file import StudyFile
+from jaxbandit._study_files.study_file import StudyFile
 
 from ..small import STUDY_FILE, assert_same, study
 

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import jaxbandit as jb
 from jaxbandit import delays, envs, policies
 from jaxbandit._cli.main import app
-from jaxbandit._cli.study_file import StudyFile
+from jaxbandit._study_files.study_file import StudyFile
 
 from ..small import study
 

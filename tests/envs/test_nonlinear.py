@@ -7,7 +7,7 @@ from scipy import stats
 
 import jaxbandit as jb
 from jaxbandit import delays, envs, oracles, policies
-from jaxbandit._cli.study_file import StudyFile
+from jaxbandit._study_files.study_file import StudyFile
 
 ROWS, LABELS = np.arange(4.0)[:, None], ["p", "e", "e", "p"]
 MUSHROOM = [[5, 0], [[5, -35], 0]]

@@ -63,7 +63,10 @@ def test_each_cell_gets_its_own_winner():
     assert result.summary()["mean"].tolist() == [2, 3]
     assert result.settings(env="at 33")["policy"]["rounds"] == 30
     assert result.select(env="at 33").tuning()["policy_rounds"].tolist() == [0, 10, 20, 30, 50]
-    tried, winner = plots.tuning(result)[1].lines
+    first, ax, *_ = plots.tuning(result)
+    tried, winner = ax.lines[:2]
+    labels = [label.get_text() for label in first.get_yticklabels()]
+    assert labels[int(winner.get_ydata()[0])].endswith(": rounds=30")
     assert (list(tried.get_xdata()), list(winner.get_xdata())) == ([33, 23, 13, 3, 17], [3])
 
 

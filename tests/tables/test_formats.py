@@ -15,7 +15,7 @@ import pytest
 
 import jaxbandit as jb
 from jaxbandit import delays, envs
-from jaxbandit._cli.study_file import StudyFile
+from jaxbandit._study_files.study_file import StudyFile
 
 from ..logs.small import DELAYED, by_hand, read
 from ..small import STUDY_FILE

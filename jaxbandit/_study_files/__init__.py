@@ -1,0 +1,1 @@
+"""Reading a study, and the components that it names, from TOML."""
