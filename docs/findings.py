@@ -1,10 +1,9 @@
 """Run the example studies, print the tables of papers.md and which-policy.md, and draw the figures.
 
 From the repository's root: `.venv/bin/python docs/findings.py`. Finished studies are not rerun.
-Name some of the parts, as in `findings.py ranking digits`, to run only those.
+Name some of the parts, as in `findings.py published suite`, to run only those.
 """
 
-import itertools
 import math
 import re
 import subprocess
@@ -14,10 +13,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matplotlib import pyplot
-from sklearn.datasets import load_digits
 
 import jaxbandit as jb
-from jaxbandit import bounds, classes, delays, envs, oracles, plots, policies
+from jaxbandit import bounds, classes, delays, envs, plots, policies
 
 DOCS = Path(__file__).parent
 REGRET = "comparator_regret"
@@ -67,8 +65,8 @@ def ducb():
     show("Proposition 4", {"longest delay": longest, "bound": bound})
 
 
-def exp4dale():
-    against_bound, by_delay, by_horizon = map(study, ("exp4-bound", "exp4-delay", "exp4-horizon"))
+def theorem_one():
+    against_bound = study("exp4-bound")
 
     def theorem(horizon=5000, *, total_delay):
         return bounds.exp4dale_regret(horizon, arms=2, experts=16, total_delay=total_delay)
@@ -76,6 +74,10 @@ def exp4dale():
     table = against_bound.summary(REGRET)[["policy", "delay", "mean", "ci_high"]]
     table["total delay"] = against_bound.summary("total_delay")["mean"]
     show("Theorem 1", table.assign(bound=theorem(total_delay=table["total delay"])))
+
+
+def exp4dale():
+    by_delay, by_horizon = map(study, ("exp4-delay", "exp4-horizon"))
     for result, over in ((by_delay, "total_delay"), (by_horizon, "horizon")):
         print(result.to_markdown(result.table(REGRET)))
         show(f"Growth with {over}", result.exponent(over, REGRET))
@@ -180,63 +182,39 @@ def dafa():
     show("Theorem 6", map(row, cells(study("dafa-bound"))))
 
 
-def show_ranking(result):
-    table = result.table(correction="holm")
-    for env in result.data["env"].values:
-        part = table[env] if result.data.sizes["env"] > 1 else table
-        order = part.astype(float).mean(axis=1).sort_values().index
-        print(f"\n### {env}\n\n{result.to_markdown(part.loc[order])}")
-    show_winners(result)
+def suite():
+    """Run the whole suite, and print each problem's policies from best to worst."""
+    scores = jb.suite.run(out="out/suite", progress=False)
+    for problem, own in scores.groupby("problem", sort=False):
+        ranked = own.sort_values("score").itertuples()
+        first, *rest = (f"{row.policy} {row.score:.3f}" for row in ranked)
+        print(f"| `{problem}` | **{first}** | {', '.join(rest)} |")
+    print("widest interval:", (scores["ci_high"] - scores["score"]).max())
+    print("at an edge:", scores.query("at_edge != ''")[["problem", "policy"]].to_numpy().tolist())
 
 
-def ranking():
-    show_ranking(study("ranking"))
+def published():
+    """Print our side of the table of published results."""
+    sizes = {"checkpoints": 1, "progress": False}
+    lists = [envs.Cascade(envs.Bernoulli(0.05 + 0.15 * (np.arange(16) < k)), k) for k in (2, 4)]
+    entries, now = [policies.CascadeUCB1(), policies.CascadeKLUCB()], delays.Constant(0)
+    result = jb.simulate(entries, lists, now, horizon=100_000, seeds=128, **sizes)
+    show("Kveton et al.", result.summary()[["policy", "env", "mean", "std_error"]])
 
-
-def ranking_arms():
-    show_ranking(study("ranking-arms"))
-
-
-def digits():
-    def sweep(kind, *arguments, **grid):
-        return [
-            kind(*arguments, **dict(zip(grid, values, strict=True)))
-            for values in itertools.product(*grid.values())
-        ]
-
-    gammas = [30, 100, 300, 1000, 3000]
-    result = jb.tune(
-        {
-            "DUCB": sweep(
-                policies.DUCB,
-                confidence_scale=[0, 0.03, 0.06, 0.1, 0.2],
-                delay_scale=[0, 0.03, 0.1, 0.2],
-                warmup=[0],
-            ),
-            "DUCB as printed": policies.DUCB(),
-            "SupLinUCB": sweep(
-                policies.SupLinUCB, confidence_scale=[0, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1]
-            ),
-            "DA-FA": sweep(policies.DAFA, oracles.Ridge(), gamma=gammas),
-            "SquareCB": sweep(policies.SquareCB, oracles.Ridge(), gamma=gammas),
-            "LinUCB": sweep(policies.LinUCB, alpha=[0.125, 0.25, 0.5, 1, 2]),
-            "Thompson": sweep(policies.Thompson, scale=[0.03, 0.06, 0.125, 0.25, 0.5]),
-            "Greedy": policies.Greedy(),
-            "Uniform": policies.Uniform(),
-        },
-        {"digits": envs.Classification(*load_digits(return_X_y=True))},
-        {
-            "none": delays.Geometric(0),
-            "geometric": delays.Geometric(50),
-            "failures late": delays.ByReward(delays.Geometric(10), delays.Geometric(90)),
-        },
-        horizon=3000,
-        seeds=64,
-        tuning_seeds=16,
-        out="out/digits",
-        progress=False,
+    entries, arms = (
+        [policies.TrackAndStop(), policies.KLLUCB()],
+        envs.Bernoulli([0.5, 0.45, 0.43, 0.4]),
     )
-    show_ranking(result)
+    result = jb.simulate(entries, arms, now, horizon=100_000, seeds=1500, **sizes)
+    show("Garivier and Kaufmann", result.summary("rounds")[["policy", "mean", "std_error"]])
+
+    rules = {"maximize": False, "least_share": 0.2, "equivalence": (0.05, 0.9)}
+    design = jb.trials.Design(range(300, 2001, 100), 0.9814318, **rules)
+    rates = {"effect": envs.Bernoulli([0.25, 0.2, 0.3]), "none": envs.Bernoulli([0.25] * 3)}
+    result = jb.simulate(design, rates, delays.Constant(100), horizon=2000, seeds=40_000, **sizes)
+    show("adaptr", jb.trials.characteristics(result)[["env", "size", "superiority", "equivalence"]])
+    for part in (pending_count, ducb, theorem_one, dafa):
+        part()
 
 
 def readme_picture():
@@ -247,7 +225,7 @@ def readme_picture():
 
 
 if __name__ == "__main__":
-    papers = (pending_count, ducb, pending_term, exp4dale, estimator, dafa)
-    parts = {f.__name__: f for f in (*papers, ranking, ranking_arms, digits, readme_picture)}
+    papers = (published, pending_term, exp4dale, estimator)
+    parts = {f.__name__: f for f in (*papers, suite, readme_picture)}
     for name in sys.argv[1:] or parts:
         parts[name]()

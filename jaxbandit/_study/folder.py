@@ -2,6 +2,15 @@
 
 A block is filed under a hash of everything that its numbers depend on. So a changed cell can never
 find an old block, and two runs that write the same file write the same thing.
+
+A block's arrays are:
+
+- `header`: JSON bytes, with the format version, the cell's identity, the block's number, and any
+  faults and warnings.
+- `log`: `[seeds, checkpoints, columns]`, with a column for each variable or entry of a vector.
+- `delays`: `[seeds, 4]`, with `max_pending`, `max_delay`, and the low and high words of
+  `total_delay` in base 2³⁰.
+- `final.NAME`: `[seeds]` or `[seeds, length]`, for `rounds`, each conclusion and each `Final`.
 """
 
 import json
