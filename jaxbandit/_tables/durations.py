@@ -13,9 +13,7 @@ from .table import Table
 # pandas would also read "1,5 h" as 15 hours, and a bare number as nanoseconds.
 _CELL = re.compile(r"-?\d+ days?|(-?\d+ days?,? \+?)?\d+:\d\d:\d\d(\.\d+)?")
 _WITH_UNIT = re.compile(rf"(\d+(\.\d+)? ?[a-zA-Z]+ ?)+|{_CELL.pattern}")
-_OLD_SPELLING = re.compile(
-    r"(?<![a-zA-Z])([dwHS]|MIN|[MUN]S)(?![a-zA-Z])"
-)  # pandas deprecates these
+_DEPRECATED_UNIT = re.compile(r"(?<![a-zA-Z])([dwHS]|MIN|[MUN]S)(?![a-zA-Z])")
 _SECOND = pd.Timedelta(seconds=1)
 
 
@@ -25,7 +23,7 @@ def is_duration(value: Any) -> bool:
 
 def in_seconds(duration: Any) -> float:
     if isinstance(duration, str):
-        duration = _OLD_SPELLING.sub(lambda unit: unit[0].swapcase(), duration)
+        duration = _DEPRECATED_UNIT.sub(lambda unit: unit[0].swapcase(), duration)
     with contextlib.suppress(ValueError):
         if not isinstance(duration, str) or _WITH_UNIT.fullmatch(duration):
             return pd.Timedelta(duration) / _SECOND

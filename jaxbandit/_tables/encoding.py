@@ -101,9 +101,8 @@ def from_arrays(features: Any, labels: Any, encode: bool) -> Encoded:
         raise ValueError("Classification: features and labels have different indexes; align them")
     labelled = frame.assign(**{"(labels)": np.asarray(labels)})
     table = Table.of_frame(labelled) if plain else checked_frame(labelled)
-    return from_table(
-        table, "(labels)", (), (), list(frame.columns) if plain else (), "refuse", encode
-    )
+    numeric = list(frame.columns) if plain else ()
+    return from_table(table, "(labels)", (), (), numeric, "refuse", encode)
 
 
 def from_table(

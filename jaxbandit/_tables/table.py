@@ -159,7 +159,7 @@ class Table:
         self, position: int, remedy: str = "correct it", skip: Any = False
     ) -> np.ndarray:
         numbers = self.numbers(position)
-        if (bad := ~(np.isfinite(numbers) | skip)).any():
+        if (bad := ~(np.isfinite(numbers) | np.asarray(skip))).any():
             problem = f"is not a finite number with decimal={self.decimal!r}; {remedy}"
             raise self.error(position, bad, problem + self._layout_hint)
         return numbers

@@ -17,7 +17,6 @@ Time = float | str | datetime.date | np.datetime64
 
 _UNIT = "datetime64[us]"
 _MAX_FORMATS = 12  # a spreadsheet leaves out midnight, and a database the fraction .000
-_SAMPLE = 500
 _NUMBER_LIKE = re.compile(r"[-+]?(\d*([\s,.']\d{3})*[.,])?\d+([\s']\d{3})*([eE][-+]?\d+)?")
 _NO_TIME = ("nat", "none")
 # Each way to write a zone after a clock, in a text and in a format. Both are respelt for %z.
@@ -28,7 +27,7 @@ _FORMAT_ZONE = re.compile(
     r"^((?:(?!%[zZ]).)*?%[MSfp])\s*(?i:(?:utc|gmt)?(?:%z|[+-]\d[\d:]*)|z|utc|gmt|$)"
 )
 _ISO_OFFSET = re.compile(r"[T\s]\d[\d:.]*\s*[Z+-]")
-_UNGUESSED = "%a %b %d %H:%M:%S %z %Y"  # as git and Twitter write a time
+_UNGUESSED = "%a %b %d %H:%M:%S %z %Y"  # as Twitter and Unix's date write a time
 PLACEHOLDER = "if it stands for no reward yet, leave the cell empty"
 
 
@@ -78,14 +77,12 @@ def read_times(
 
 def _holds_numbers(table: Table, at: int) -> bool:
     """Tell numbers from dates. Unreadable numbers count, so that the message is about a number."""
-    first = table.cells[at].dropna()[:_SAMPLE].map(lambda cell: str(cell).strip())
+    first = table.cells[at].dropna().head(500).map(lambda cell: str(cell).strip())
     return 2 * sum(map(bool, map(_NUMBER_LIKE.fullmatch, first))) > len(first)
 
 
 def _numbers(table: Table, at: int) -> np.ndarray:
-    values = table.finite_numbers(
-        at, "write it as the other times are", table.missing(at, _NO_TIME).to_numpy()
-    )
+    values = table.finite_numbers(at, "write it as the others are", table.missing(at, _NO_TIME))
     filled = values[np.isfinite(values)]
     for digits, pattern in ((8, "%Y%m%d"), (12, "%Y%m%d%H%M"), (14, "%Y%m%d%H%M%S")):
         years = filled / 10 ** (digits - 4)
@@ -130,7 +127,7 @@ def _dates(table: Table, positions: list[int], time_format: str | None) -> list[
 def _column(table: Table, at: int, time_format: str | None, day_first: bool) -> _Dates:
     if table.cells[at].dtype.kind == "M":
         return _of_stamps(pd.DatetimeIndex(table.cells[at]))
-    texts = table.text(at).mask(table.missing(at, _NO_TIME).to_numpy(), "")
+    texts = table.text(at).mask(table.missing(at, _NO_TIME), "")
     if pd.api.types.is_float_dtype(table.cells[at]):  # 20260115 in a column with gaps
         texts = texts.str.removesuffix(".0")
     return _parse(texts.to_numpy(object), time_format, day_first)

@@ -30,9 +30,8 @@ def checked_frame(frame: Any, source: str = "the table") -> Table:
 
 
 def refuse_totals(table: Table) -> None:
-    if len(table.cells) < 2:
+    if len(rows := np.arange(len(table.cells))) < 2:
         return
-    rows = np.arange(len(table.cells))
     edges = dict.fromkeys([*rows[-_EDGE_ROWS:], *rows[:_EDGE_ROWS]])
     words = {row: found for row in edges if (found := list(_summary_words(table, row)))}
     plain = ~np.isin(rows, list(words))
