@@ -34,18 +34,8 @@ from ._core.component import Component
 from ._core.context import Context
 from ._core.errors import SimulationError
 from ._core.fields import field
-from ._core.protocols import (
-    Choice,
-    Clock,
-    Decision,
-    Delay,
-    Environment,
-    Oracle,
-    Outcome,
-    Policy,
-    Spec,
-)
-from ._core.values import Feedback
+from ._core.protocols import Delay, Environment, Oracle, Policy
+from ._core.values import Choice, Clock, Decision, Feedback, Outcome, Spec
 from ._engine.metrics import End, Final, Record, Snapshot
 from ._engine.rollout import Rollout, rollout
 from ._logs.evaluate import evaluate

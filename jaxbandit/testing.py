@@ -23,8 +23,9 @@ from ._core import actions
 from ._core.component import as_arrays
 from ._core.context import Context
 from ._core.overlaps import guarded_jit
-from ._core.protocols import Clock, Environment, Policy
+from ._core.protocols import Environment, Policy
 from ._core.trees import tree_where
+from ._core.values import Clock
 from ._engine import calls, streams
 from ._engine.metrics import Snapshot
 from ._numerics import draws

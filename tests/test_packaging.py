@@ -51,8 +51,7 @@ def installed(tmp_path_factory):
 def test_the_wheel_ships_its_type_marker_and_every_example(installed):
     assert (installed / "jaxbandit/py.typed").is_file()
     shipped, source = (
-        {path.name for path in (root / "jaxbandit/examples").glob("*.toml")}
-        for root in (installed, ROOT)
+        {path.name for path in (root / "jaxbandit").rglob("*.toml")} for root in (installed, ROOT)
     )
     assert shipped == source
 

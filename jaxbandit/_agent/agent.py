@@ -19,8 +19,9 @@ from .._core.component import Component, Tree, brief
 from .._core.context import Context, canonical
 from .._core.errors import requiring
 from .._core.overlaps import guarded_jit
-from .._core.protocols import Clock, Policy, State
+from .._core.protocols import Policy
 from .._core.trees import tree_where
+from .._core.values import Clock, State
 from .._engine import faults
 from .._numerics.sums import is_sum
 from .._version import __version__

@@ -12,8 +12,8 @@ from jax import Array
 from .._core.checks import is_traced
 from .._core.component import as_arrays
 from .._core.overlaps import guarded_jit
-from .._core.protocols import State
 from .._core.trees import map_nodes
+from .._core.values import State
 from .._engine import calls
 from .._engine.checkpoints import MAX_HORIZON, whole_number
 from .._engine.pending import power_of_two

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from .._core.control_flow import before_writing
-from .._core.protocols import Decision
+from .._core.values import Decision
 from .._engine import faults
 from .._engine.faults import Events, Fault
 

@@ -18,8 +18,9 @@ from .._core.context import Context, canonical
 from .._core.errors import SimulationError
 from .._core.masking import update_where
 from .._core.overlaps import guarded_jit
-from .._core.protocols import Clock, Decision, Policy, State
+from .._core.protocols import Policy
 from .._core.trees import all_finite
+from .._core.values import Clock, Decision, State
 from .._engine import calls, faults
 from .._engine.checkpoints import MAX_HORIZON, whole_number
 from .._engine.faults import Fault

@@ -8,7 +8,8 @@ from jax import Array
 from .._core.component import as_arrays
 from .._core.context import Context
 from .._core.control_flow import when
-from .._core.protocols import Choice, Clock, Decision, Policy, Spec, State
+from .._core.protocols import Policy
+from .._core.values import Choice, Clock, Decision, Spec, State
 from .._engine import calls
 
 

@@ -14,7 +14,8 @@ from jax import Array, lax
 
 from .._core.arms import Round
 from .._core.context import Context
-from .._core.protocols import Delay, Environment, Outcome
+from .._core.protocols import Delay, Environment
+from .._core.values import Outcome
 from .._engine import rounds, streams
 from .._engine.metrics import End, Metrics, Snapshot
 from .._engine.rounds import Setup

@@ -14,14 +14,11 @@ from .arms import Round
 from .component import Component
 from .context import ARM, Context
 from .trees import same_form
-from .values import (  # noqa: F401
-    ANY_REWARD,
-    UNIT_INTERVAL,
+from .values import (
     Choice,
     Clock,
     Decision,
     Feedback,
-    Flags,
     Outcome,
     Spec,
     State,

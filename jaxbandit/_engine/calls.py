@@ -14,8 +14,9 @@ from .._core.abilities import has
 from .._core.component import Tree, as_arrays
 from .._core.context import BOX, Context
 from .._core.errors import requiring
-from .._core.protocols import Choice, Clock, Decision, Environment, Policy, Spec, State
+from .._core.protocols import Environment, Policy
 from .._core.trees import same_form
+from .._core.values import Choice, Clock, Decision, Spec, State
 from .._jaxtools.jaxprs import arguments_used
 from .._numerics.draws import NO_INDEX
 from .faults import Events, Fault

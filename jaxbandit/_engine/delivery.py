@@ -9,7 +9,8 @@ from jax import Array, lax
 
 from .._core.component import Tree
 from .._core.control_flow import repeat_until_idle, repeat_while, when
-from .._core.protocols import Clock, Policy, State
+from .._core.protocols import Policy
+from .._core.values import Clock, State
 from .._numerics.sums import FOLD_EVERY, fold_all, is_sum
 from . import calls
 from .calendar import Arrivals, at

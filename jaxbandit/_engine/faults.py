@@ -19,7 +19,8 @@ from jax import Array
 from .._core.alarms import alarms_in
 from .._core.component import Component, is_ours, parts
 from .._core.fields import layout
-from .._core.protocols import Flags, Policy, State
+from .._core.protocols import Policy
+from .._core.values import Flags, State
 
 
 class Fault(enum.IntEnum):

@@ -8,7 +8,8 @@ from jax import Array
 
 from .._core.abilities import Needs
 from .._core.component import as_arrays
-from .._core.protocols import Delay, Environment, Outcome, Policy
+from .._core.protocols import Delay, Environment, Policy
+from .._core.values import Outcome
 from .._jaxtools.jaxprs import depend
 from .._numerics.draws import seed_key
 from . import streams

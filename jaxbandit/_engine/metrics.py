@@ -14,7 +14,8 @@ from jax.typing import ArrayLike
 from .._core import actions, checks
 from .._core.component import Component
 from .._core.context import Context
-from .._core.protocols import Decision, Policy, State
+from .._core.protocols import Policy
+from .._core.values import Decision, State
 from .._numerics.advice import ask_experts, expected_rewards
 from .._numerics.sums import Sum
 from . import calls

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._core.protocols import Decision
+from .._core.values import Decision
 from .calendar import NONE, PADDING, Arrivals, Calendar, at, put
 from .tickets import Tickets
 

@@ -14,7 +14,8 @@ from .._core.component import as_arrays, full_precision
 from .._core.context import Values
 from .._core.control_flow import is_eager, never_eager, repeat_at_most
 from .._core.overlaps import guarded_jit
-from .._core.protocols import Delay, Environment, Policy, State
+from .._core.protocols import Delay, Environment, Policy
+from .._core.values import State
 from .._numerics import draws
 from .._numerics.advice import Experts
 from . import ending, rounds, streams

@@ -13,8 +13,8 @@ from .._core.arms import Round
 from .._core.context import Context, canonical
 from .._core.control_flow import is_eager, repeat_until_idle, when
 from .._core.derivatives import forward_only
-from .._core.protocols import Clock, Decision, Delay, Flags, Outcome, Policy, Spec
-from .._core.values import Feedback
+from .._core.protocols import Delay, Policy
+from .._core.values import Clock, Decision, Feedback, Flags, Outcome, Spec
 from .._jaxtools.hoisting import hoisted
 from .._numerics.choices import has_near_ties
 from .._numerics.sums import FOLD_EVERY

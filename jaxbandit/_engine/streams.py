@@ -12,9 +12,9 @@ from .._core.arms import Round
 from .._core.component import as_arrays
 from .._core.context import Context, canonical
 from .._core.control_flow import is_eager
-from .._core.protocols import Delay, Environment, Outcome, Spec, State
+from .._core.protocols import Delay, Environment
 from .._core.trees import same_form
-from .._core.values import Feedback
+from .._core.values import Feedback, Outcome, Spec, State
 from .._jaxtools.jaxprs import depend
 from .._numerics import draws
 from . import calls

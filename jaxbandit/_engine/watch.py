@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core.control_flow import when
-from .._core.protocols import Flags
+from .._core.values import Flags
 from . import faults
 
 

@@ -15,7 +15,8 @@ from .._core.abilities import has
 from .._core.actions import require_one_arm
 from .._core.context import Context
 from .._core.overlaps import guarded_jit
-from .._core.protocols import Clock, Policy
+from .._core.protocols import Policy
+from .._core.values import Clock
 from .._tables.table import FEW_ROWS
 from .availability import NEGLIGIBLE
 from .log import Log

@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array
 
 from .._core.context import Context
-from .._core.protocols import ANY_REWARD, UNIT_INTERVAL, Environment, State
+from .._core.protocols import Environment
+from .._core.values import ANY_REWARD, UNIT_INTERVAL, State
 from .._numerics import draws
 from ..envs._rewards import Drawn, realise
 from .model import RewardModel

@@ -17,7 +17,8 @@ from .._backends.interface import BackendName
 from .._censoring.delays import CensoredDelays, Length
 from .._core.context import Context
 from .._core.control_flow import repeat_while
-from .._core.protocols import Environment, Policy, Spec
+from .._core.protocols import Environment, Policy
+from .._core.values import Spec
 from .._engine.checkpoints import MAX_HORIZON, whole_number
 from .._engine.metrics import Snapshot
 from .._numerics import draws

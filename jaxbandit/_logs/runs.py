@@ -12,7 +12,8 @@ from .._censoring.delays import CensoredDelays
 from .._core.abilities import has
 from .._core.actions import require_one_arm
 from .._core.context import Context
-from .._core.protocols import Choice, Clock, Delay, Environment, Policy, State
+from .._core.protocols import Delay, Environment, Policy
+from .._core.values import Choice, Clock, State
 from .._engine.calls import check_rewards
 from .._engine.checkpoints import MAX_HORIZON, whole_number
 from .._engine.metrics import Snapshot

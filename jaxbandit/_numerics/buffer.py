@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._core.protocols import Spec
+from .._core.values import Spec
 from . import draws, models
 from .models import Played
 from .newton import History

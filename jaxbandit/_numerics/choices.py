@@ -6,7 +6,7 @@ from jax import Array, lax
 
 from .._core.context import Context
 from .._core.control_flow import never_eager
-from .._core.protocols import Choice
+from .._core.values import Choice
 from . import draws
 
 # As a share of the best score, by the bytes of a float: about what rounding can build up to.

@@ -13,8 +13,8 @@ from .._core import checks
 from .._core.alarms import Alarm
 from .._core.context import Context
 from .._core.control_flow import when
-from .._core.protocols import Spec
 from .._core.trees import all_finite, tree_where
+from .._core.values import Spec
 from . import models, newton
 from .gram import Gram, effective_ridge
 from .links import LINKS, check_link

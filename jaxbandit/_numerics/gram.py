@@ -18,7 +18,7 @@ from jax import Array, lax
 
 from .._core.alarms import Alarm
 from .._core.context import Context
-from .._core.protocols import Spec
+from .._core.values import Spec
 from . import draws, models
 from .catalogue import Variances
 from .sums import Kahan

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 from jax import Array
 
-from .._core.protocols import Spec
+from .._core.values import Spec
 from . import draws
 from .buffer import Buffer
 from .models import Played

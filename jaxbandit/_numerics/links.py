@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core import checks
-from .._core.protocols import ANY_REWARD, UNIT_INTERVAL
+from .._core.values import ANY_REWARD, UNIT_INTERVAL
 
 Elementwise = Callable[[Array], Array]
 

@@ -15,7 +15,7 @@ from .._core.alarms import Alarm
 from .._core.component import Component, as_arrays
 from .._core.context import Context
 from .._core.fields import field
-from .._core.protocols import Spec
+from .._core.values import Spec
 from . import draws, models, optimizers
 from .buffer import Batch, Buffer, Scale
 from .models import Played

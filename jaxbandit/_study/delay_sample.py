@@ -9,8 +9,9 @@ from jax import Array, lax
 
 from .._backends.tracing import SEED, trace
 from .._core.component import as_arrays
-from .._core.protocols import Delay, Environment, Outcome
+from .._core.protocols import Delay, Environment
 from .._core.retracing import tracing_scope
+from .._core.values import Outcome
 from .._engine import calls, streams
 from .._jaxtools.jaxprs import arguments_used
 from .._numerics.draws import seed_key

@@ -11,7 +11,8 @@ from jax import Array
 from .._core import checks
 from .._core.component import parts
 from .._core.context import ARM, SLATE, Context
-from .._core.protocols import Delay, Outcome, Spec, State
+from .._core.protocols import Delay
+from .._core.values import Outcome, Spec, State
 from .._numerics import draws
 from ._scheduled import Constant, until_multiple
 

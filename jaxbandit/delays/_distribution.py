@@ -11,7 +11,8 @@ from jax import Array, lax
 from .._core.checks import is_traced
 from .._core.component import as_arrays
 from .._core.context import Context
-from .._core.protocols import Delay, Outcome, Spec, State
+from .._core.protocols import Delay
+from .._core.values import Outcome, Spec, State
 from .._numerics import draws
 from ._composed import ByArm, ByReward, Lossy, Mixture, Window
 from ._empirical import Empirical

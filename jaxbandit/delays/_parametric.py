@@ -12,7 +12,8 @@ from jax import Array
 from jax.scipy.special import gammaln
 
 from .._core import checks
-from .._core.protocols import Delay, Outcome, State
+from .._core.protocols import Delay
+from .._core.values import Outcome, State
 from .._numerics import draws
 
 

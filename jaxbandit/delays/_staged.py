@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array
 
 from .._core import checks
-from .._core.protocols import Delay, Outcome, Spec, State
+from .._core.protocols import Delay
+from .._core.values import Outcome, Spec, State
 from .._numerics import draws
 from ._composed import A_LAW
 

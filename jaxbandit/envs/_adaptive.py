@@ -12,7 +12,8 @@ from jax import Array
 
 from .._core import checks
 from .._core.context import Context
-from .._core.protocols import Environment, Spec
+from .._core.protocols import Environment
+from .._core.values import Spec
 from ._rewards import BinaryRewards, Drawn, Returned, from_function
 
 

@@ -9,7 +9,7 @@ from jax import Array
 
 from .._core import checks
 from .._core.context import Context
-from .._core.protocols import Spec
+from .._core.values import Spec
 from .._numerics import draws
 from ._changing import check_period, period_number
 from ._rewards import BinaryRewards, Drawn

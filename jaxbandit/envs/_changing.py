@@ -10,7 +10,8 @@ from jax import Array
 from .._core import checks
 from .._core.component import parts
 from .._core.context import Context
-from .._core.protocols import Environment, Spec, State
+from .._core.protocols import Environment
+from .._core.values import Spec, State
 from .._numerics import draws
 from ._glm import GLM, World
 from ._rewards import Drawn

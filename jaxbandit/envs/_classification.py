@@ -14,7 +14,8 @@ from jax import Array
 
 from .._core import checks
 from .._core.context import Context
-from .._core.protocols import UNIT_INTERVAL, Drawn, Environment, State
+from .._core.protocols import Drawn, Environment
+from .._core.values import UNIT_INTERVAL, State
 from .._numerics import draws
 from .._tables.encoding import Encoded, from_arrays, from_table
 from .._tables.reading import read_table

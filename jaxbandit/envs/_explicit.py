@@ -11,7 +11,8 @@ from jax import Array
 
 from .._core import checks
 from .._core.context import Context, Values
-from .._core.protocols import ANY_REWARD, Environment, Spec, State
+from .._core.protocols import Environment
+from .._core.values import ANY_REWARD, Spec, State
 from ._rewards import BinaryRewards, Drawn, Returned, from_function, realise
 
 

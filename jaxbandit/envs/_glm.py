@@ -10,7 +10,8 @@ from jax import Array
 
 from .._core import checks
 from .._core.context import Context
-from .._core.protocols import Environment, Spec
+from .._core.protocols import Environment
+from .._core.values import Spec
 from .._numerics import draws
 from .._numerics.links import LINKS, check_link
 from ._rewards import BinaryRewards, Drawn, realise

@@ -7,7 +7,8 @@ from jax import Array
 
 from .._core import checks
 from .._core.context import Context
-from .._core.protocols import Drawn, Environment, Spec, State
+from .._core.protocols import Drawn, Environment
+from .._core.values import Spec, State
 from .._numerics import draws
 from ._rewards import realise
 

@@ -7,7 +7,7 @@ from jax import Array
 
 from .._core import checks
 from .._core.context import Context
-from .._core.protocols import Spec
+from .._core.values import Spec
 from .._numerics import draws
 from .._numerics.advice import Functions, ask_functions
 from ..classes import LinearFunctions, TabularFunctions

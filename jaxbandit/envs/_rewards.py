@@ -5,7 +5,8 @@ import contextvars
 from jax import Array
 
 from .._core.context import Context
-from .._core.protocols import UNIT_INTERVAL, Drawn, Environment
+from .._core.protocols import Drawn, Environment
+from .._core.values import UNIT_INTERVAL
 from .._numerics import draws
 
 Returned = tuple[Context, Array] | Drawn  # by a user's function

@@ -9,7 +9,8 @@ from jax import Array
 
 from .._core import checks
 from .._core.context import Context, Values
-from .._core.protocols import Drawn, Environment, State
+from .._core.protocols import Drawn, Environment
+from .._core.values import State
 from .._numerics import draws
 from ._rewards import noise_shape
 from ._wrapper import Wrapper

@@ -9,8 +9,7 @@ from .._core import checks
 from .._core.arms import Round
 from .._core.component import is_ours, parts
 from .._core.context import Context, Values
-from .._core.protocols import UNIT_INTERVAL, State
-from .._core.values import Feedback
+from .._core.values import UNIT_INTERVAL, Feedback, State
 from .._numerics import draws
 from ._rewards import EACH_ARM_APART
 from ._wrapper import Wrapper

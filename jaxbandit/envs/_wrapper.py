@@ -3,7 +3,8 @@
 from jax import Array
 
 from .._core import checks
-from .._core.protocols import Environment, Spec, State
+from .._core.protocols import Environment
+from .._core.values import Spec, State
 
 
 class Wrapper(Environment):

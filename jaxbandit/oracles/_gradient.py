@@ -13,7 +13,8 @@ from jax import Array
 from .._core import checks
 from .._core.alarms import Alarm
 from .._core.context import Context
-from .._core.protocols import Oracle, Spec
+from .._core.protocols import Oracle
+from .._core.values import Spec
 from .._numerics import draws, models, optimizers
 
 UNSCALED = (

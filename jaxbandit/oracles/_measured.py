@@ -7,7 +7,8 @@ from jax import Array
 
 from .._core import checks
 from .._core.context import Context
-from .._core.protocols import Oracle, Spec, State
+from .._core.protocols import Oracle
+from .._core.values import Spec, State
 from .._numerics import models
 from .._numerics.advice import Functions, ask_functions
 from .._numerics.estimator import Estimator

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core.context import Context
-from .._core.protocols import Spec
+from .._core.values import Spec
 from .._numerics import models
 from .._numerics.learner import Learner
 from .._numerics.networks import Weights

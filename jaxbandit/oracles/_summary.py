@@ -5,7 +5,8 @@ from typing import Any
 from jax import Array
 
 from .._core.context import Context
-from .._core.protocols import Oracle, State
+from .._core.protocols import Oracle
+from .._core.values import State
 
 
 class SummaryOracle(Oracle):

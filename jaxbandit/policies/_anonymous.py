@@ -9,7 +9,8 @@ from .._core import checks
 from .._core.abilities import Needs, default
 from .._core.context import Context
 from .._core.control_flow import when
-from .._core.protocols import Choice, Clock, Decision, Flags, Policy, Spec, State
+from .._core.protocols import Policy
+from .._core.values import Choice, Clock, Decision, Flags, Spec, State
 from .._numerics import draws
 from ._wrapper import Wrapper, ask, start_context_free
 

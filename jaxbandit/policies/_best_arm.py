@@ -14,8 +14,8 @@ from .._core import checks
 from .._core.abilities import Needs
 from .._core.context import Context, Values
 from .._core.control_flow import when
-from .._core.protocols import UNIT_INTERVAL, Choice, Clock, Decision, Policy, Spec
-from .._core.values import ANY_REWARD
+from .._core.protocols import Policy
+from .._core.values import ANY_REWARD, UNIT_INTERVAL, Choice, Clock, Decision, Spec
 from .._numerics import draws
 from .._numerics.allocation import gaussian_shares, optimal_shares
 from .._numerics.choices import choose_best

@@ -11,7 +11,7 @@ from jax import Array
 from .._core import checks
 from .._core.component import as_arrays
 from .._core.context import Context
-from .._core.protocols import Choice, Clock, Decision, Flags, Spec, State
+from .._core.values import Choice, Clock, Decision, Flags, Spec, State
 from .._numerics import draws
 from .._numerics.models import put_model, update_model
 from ._wrapper import QUERIES, Wrapper

@@ -13,7 +13,8 @@ from jax.typing import ArrayLike
 from .._core import checks
 from .._core.abilities import Needs
 from .._core.context import ARM, BOX, SLATE, Context
-from .._core.protocols import UNIT_INTERVAL, Choice, Clock, Decision, Policy, Spec, State
+from .._core.protocols import Policy
+from .._core.values import UNIT_INTERVAL, Choice, Clock, Decision, Spec, State
 from .._numerics import draws
 from .._numerics.choices import choose_best, choose_random, choose_top
 from .._numerics.divergence import confidence_bound

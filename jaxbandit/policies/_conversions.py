@@ -11,7 +11,8 @@ from jax import Array
 from .._core import checks
 from .._core.abilities import Needs
 from .._core.context import Context
-from .._core.protocols import UNIT_INTERVAL, Choice, Clock, Decision, Delay, Policy, Spec
+from .._core.protocols import Delay, Policy
+from .._core.values import UNIT_INTERVAL, Choice, Clock, Decision, Spec
 from .._numerics import draws
 from .._numerics.choices import choose_best
 from .._numerics.convolution import Filter, Series

@@ -8,17 +8,8 @@ from jax import Array
 
 from .._core import checks
 from .._core.context import Context
-from .._core.protocols import (
-    UNIT_INTERVAL,
-    Choice,
-    Clock,
-    Decision,
-    Flags,
-    Oracle,
-    Policy,
-    Spec,
-    State,
-)
+from .._core.protocols import Oracle, Policy
+from .._core.values import UNIT_INTERVAL, Choice, Clock, Decision, Flags, Spec, State
 from .._numerics.choices import choose_random, evenly, masked_scores, tied_for_best
 from ..oracles._summary import remember, update_from
 from ._probability_matching import drawn_from

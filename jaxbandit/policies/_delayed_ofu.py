@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core.context import Context
-from .._core.protocols import Choice, Clock, Decision, Spec
+from .._core.values import Choice, Clock, Decision, Spec
 from .._numerics import models
 from .._numerics.choices import choose_best
 from .._numerics.estimator import Estimator

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from .._core.protocols import Spec
 from .._core.trees import tree_where
+from .._core.values import Spec
 from .._numerics.sums import Sum
 
 

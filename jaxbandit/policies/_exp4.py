@@ -9,8 +9,9 @@ from jax import Array
 
 from .._core import checks
 from .._core.context import Context
-from .._core.protocols import UNIT_INTERVAL, Choice, Clock, Decision, Flags, Policy, Spec
+from .._core.protocols import Policy
 from .._core.trees import tree_where
+from .._core.values import UNIT_INTERVAL, Choice, Clock, Decision, Flags, Spec
 from .._numerics.advice import Ballot, Experts, ask_experts, votes
 from .._numerics.choices import choose_random
 from .._numerics.sums import Sum, softmax

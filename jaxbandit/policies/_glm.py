@@ -8,8 +8,9 @@ from jax import Array
 
 from .._core import checks
 from .._core.context import Context
-from .._core.protocols import Choice, Clock, Decision, Flags, Policy, Spec, State
+from .._core.protocols import Policy
 from .._core.trees import tree_where
+from .._core.values import Choice, Clock, Decision, Flags, Spec, State
 from .._numerics.choices import choose_best, evenly
 from .._numerics.estimator import Estimator
 from .._numerics.gram import Gram

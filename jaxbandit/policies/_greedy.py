@@ -6,7 +6,7 @@ from jax import Array
 
 from .._core import checks
 from .._core.context import Context
-from .._core.protocols import Choice, Clock
+from .._core.values import Choice, Clock
 from .._numerics.choices import choose_best, choose_random, evenly, tied_for_best
 from ._glm import GLMPolicy, GLMState
 from ._probability_matching import drawn_from

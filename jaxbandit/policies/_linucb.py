@@ -6,7 +6,7 @@ from jax import Array
 
 from .._core import checks
 from .._core.context import Context
-from .._core.protocols import Choice, Clock, Spec
+from .._core.values import Choice, Clock, Spec
 from .._numerics.choices import choose_best
 from .._numerics.gram import Gram
 from ._glm import GLMPolicy, GLMState

@@ -11,7 +11,8 @@ from jax import Array, lax
 from .._core import checks
 from .._core.context import Context
 from .._core.control_flow import repeat_while, when
-from .._core.protocols import Choice, Clock, Decision, Policy, Spec
+from .._core.protocols import Policy
+from .._core.values import Choice, Clock, Decision, Spec
 from .._numerics import draws, models
 from .._numerics.buffer import Scale
 from .._numerics.choices import choose_best

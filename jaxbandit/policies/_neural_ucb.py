@@ -9,7 +9,8 @@ from jax import Array
 
 from .._core import checks
 from .._core.context import Context
-from .._core.protocols import Choice, Clock, Decision, Policy, Spec
+from .._core.protocols import Policy
+from .._core.values import Choice, Clock, Decision, Spec
 from .._numerics import draws, models
 from .._numerics.choices import choose_best
 from .._numerics.learner import Learner

@@ -10,7 +10,8 @@ from jax import Array, lax
 from .._core import checks
 from .._core.abilities import Needs
 from .._core.context import Context
-from .._core.protocols import Choice, Clock, Decision, Policy, Spec
+from .._core.protocols import Policy
+from .._core.values import Choice, Clock, Decision, Spec
 from .._numerics import models
 from .._numerics.choices import choose_best
 from .._numerics.gram import Gram

@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array, lax
 
 from .._core.context import Context
-from .._core.protocols import Choice, Clock, Policy, State
+from .._core.protocols import Policy
+from .._core.values import Choice, Clock, State
 from .._numerics import draws, posteriors
 from .._numerics.choices import evenly, tied_for_best
 

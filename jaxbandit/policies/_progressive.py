@@ -12,7 +12,8 @@ from jax.typing import ArrayLike
 from .._core import checks
 from .._core.context import Context
 from .._core.control_flow import repeat_while, when
-from .._core.protocols import Choice, Clock, Decision, Flags, Policy, Spec
+from .._core.protocols import Policy
+from .._core.values import Choice, Clock, Decision, Flags, Spec
 from .._numerics import draws
 from .._numerics.choices import choose_best
 

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core.context import Context
-from .._core.protocols import Choice, Clock, Decision, Spec, State
 from .._core.trees import tree_where
+from .._core.values import Choice, Clock, Decision, Spec, State
 from .._numerics import draws
 from ._wrapper import QUERIES, Wrapper, ask, mask_only, start_context_free
 

@@ -9,8 +9,9 @@ from jax import Array, lax
 from .._core import actions, checks
 from .._core.component import as_arrays
 from .._core.context import SLATE, Context
-from .._core.protocols import UNIT_INTERVAL, Choice, Clock, Decision, Policy, Spec, State
+from .._core.protocols import Policy
 from .._core.trees import same_form
+from .._core.values import UNIT_INTERVAL, Choice, Clock, Decision, Spec, State
 from .._numerics import draws
 from .._numerics.choices import choose_top
 from .._numerics.divergence import upper_bound

@@ -13,8 +13,8 @@ from .._core.abilities import Needs, has
 from .._core.component import as_arrays
 from .._core.context import Context
 from .._core.control_flow import repeat_while, when
-from .._core.protocols import Choice, Clock, Decision, Flags, Spec, State
 from .._core.trees import same_form
+from .._core.values import Choice, Clock, Decision, Flags, Spec, State
 from ._wrapper import QUERIES, Wrapper
 
 _UNKNOWN = -1.0  # in place of a propensity of NaN, which a state may not hold

@@ -10,7 +10,8 @@ from .._core import checks
 from .._core.abilities import has
 from .._core.component import as_arrays
 from .._core.context import Context
-from .._core.protocols import Clock, Decision, Flags, Policy, Spec, State
+from .._core.protocols import Policy
+from .._core.values import Clock, Decision, Flags, Spec, State
 
 QUERIES = ("predict", "widths", "learn")
 _CAN = {

@@ -9,7 +9,8 @@ from jax import Array, lax
 
 from .._core import checks
 from .._core.context import Context
-from .._core.protocols import UNIT_INTERVAL, Choice, Clock, Decision, Policy, Spec
+from .._core.protocols import Policy
+from .._core.values import UNIT_INTERVAL, Choice, Clock, Decision, Spec
 from .._numerics.choices import choose_random
 from .._numerics.sums import Sum
 from ._probability_matching import drawn_from

@@ -14,16 +14,8 @@ from .._core import checks
 from .._core.context import Context, Values
 from .._core.control_flow import when
 from .._core.fields import field
-from .._core.protocols import (
-    ANY_REWARD,
-    UNIT_INTERVAL,
-    Choice,
-    Clock,
-    Decision,
-    Flags,
-    Policy,
-    Spec,
-)
+from .._core.protocols import Policy
+from .._core.values import ANY_REWARD, UNIT_INTERVAL, Choice, Clock, Decision, Flags, Spec
 from .._numerics import posteriors
 from .._numerics.choices import choose_random
 from .._numerics.posteriors import Posteriors

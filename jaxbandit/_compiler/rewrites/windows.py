@@ -18,7 +18,7 @@ Sizes = Sequence[int]
 
 
 def _padded(x: Array, value: Any, padding: Sequence[Sizes], dilation: Sizes) -> Array:
-    sides = [(*ends, step - 1) for ends, step in zip(padding, dilation, strict=True)]
+    sides = [(low, high, step - 1) for (low, high), step in zip(padding, dilation, strict=True)]
     return lax.pad(x, np.asarray(value, x.dtype), sides)
 
 
