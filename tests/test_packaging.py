@@ -48,6 +48,7 @@ def installed(tmp_path_factory):
     return target
 
 
+@pytest.mark.thorough
 def test_the_wheel_ships_its_type_marker_and_every_example(installed):
     assert (installed / "jaxbandit/py.typed").is_file()
     shipped, source = (
@@ -56,6 +57,7 @@ def test_the_wheel_ships_its_type_marker_and_every_example(installed):
     assert shipped == source
 
 
+@pytest.mark.thorough
 def test_the_wheel_runs_an_example_from_an_empty_folder(installed, tmp_path):
     environment = os.environ | {"PYTHONPATH": str(installed)}
     table = python("-c", FIRST_USE, installed, cwd=tmp_path, env=environment)

@@ -92,8 +92,9 @@ def run(
             bar.set_postfix_str(name)
             study = arguments(name) | _QUICK if quick else arguments(name)
             study |= options | {"progress": False}
-            rows += ({"problem": name} | row for row in _rows(study, families, folder / name))
-    scores = pd.DataFrame(rows, columns=_COLUMNS).fillna(dict.fromkeys(_COLUMNS[-3:], ""))
+            blank = {"problem": name, "settings": "", "at_edge": "", "skipped": ""}
+            rows += (blank | row for row in _rows(study, families, folder / name))
+    scores = pd.DataFrame(rows, columns=_COLUMNS)
     scores = scores.assign(suite=VERSION, seeds=study["seeds"])
     for family, own in scores.groupby("policy", sort=False):
         if own["score"].isna().all():

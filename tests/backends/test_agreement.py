@@ -102,6 +102,7 @@ def test_environments_in_float64(env):
 
 
 @pytest.mark.parametrize("env", NONLINEAR_ENVS)
+@pytest.mark.thorough
 def test_nonlinear_environments(env):
     cell = policies.Uniform(), NONLINEAR_ENVS[env], delays.Constant(1)
     assert_back_ends_agree(*cell, float64=False)
@@ -120,12 +121,14 @@ def test_environments_and_delays_draw_in_float32_as_first_released(env, delay):
 
 
 @pytest.mark.parametrize("name", ["Gradient", "MLP"])
+@pytest.mark.thorough
 def test_oracles_that_take_gradients_in_float32(name):
     policy = policies.DAFA(every_oracle()[name], gamma=20)
     assert_back_ends_agree(policy, ENVS["LinearBernoulli"], DELAYS["Geometric"], float64=False)
 
 
 @pytest.mark.parametrize("name", ["DUCB", "EXP4DALE"])
+@pytest.mark.thorough
 def test_one_seed_at_a_time_as_for_large_states(name, monkeypatch):
     monkeypatch.setattr(placement, "is_large", lambda summary: True)
     assert_back_ends_agree(POLICIES[name], ENVS["LinearBernoulli"], DELAYS["FIFO"], float64=False)
@@ -153,6 +156,7 @@ class Quiet(policies.Uniform):
 
 @pytest.mark.parametrize("policy", [policies.UCB1(), Quiet()], ids=["scores", "state"])
 @pytest.mark.usefixtures("nothing_compiled")
+@pytest.mark.thorough
 def test_check_policy_catches_a_square_root_that_is_slightly_wrong(policy, monkeypatch):
     def wrong(build, x):
         factor = build.constant(1.009 if x.dtype == np.float32 else 1, x.dtype)

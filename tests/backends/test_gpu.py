@@ -138,6 +138,7 @@ def test_a_failed_import_keeps_the_remedy_of_cuda_core(tmp_path, monkeypatch):
         cuda._Card(0)
 
 
+@pytest.mark.thorough
 def test_the_gpu_check_needs_no_extra():
     absent = "arff dask distributed equinox nbclient nbformat pyarrow sklearn statsmodels"
     script = f"""

@@ -198,7 +198,7 @@ def test_an_environment_without_means_has_no_regret():
     result = study(policies.UCB1(), env, LAG)
     assert "regret" not in result.data
     assert result.summary("reward")["mean"].item() == 50
-    with pytest.raises(ValueError, match="comparator needs an environment that gives mean"):
+    with pytest.raises(ValueError, match="comparator needs an environment whose draw gives mean"):
         study(policies.UCB1(), env, LAG, comparator="best_arm")
 
 

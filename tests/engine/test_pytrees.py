@@ -27,6 +27,7 @@ path.write_bytes(pickle.dumps((agent, decision)))
 """
 
 
+@pytest.mark.thorough
 def test_a_pickled_agent_goes_on_in_another_process(tmp_path):
     (agent, pending), path = play(5), tmp_path / "agent.pickle"
     path.write_bytes(pickle.dumps((agent, pending, CONTEXT, REWARDS[:5])))

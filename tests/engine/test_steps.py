@@ -218,7 +218,10 @@ def test_a_misshapen_choice_is_described(choice, found):
         def select(self, state, key, context, clock):
             return state, choice
 
-    with pytest.raises(TypeError, match=f"Misshapen.select must choose one integer.*{found}"):
+    with pytest.raises(
+        TypeError,
+        match=f"Misshapen.select must (choose one integer action|give one propensity).*{found}",
+    ):
         play(1, Misshapen())
 
 

@@ -248,6 +248,7 @@ def test_every_law_times_a_slate_or_says_why_not(name):
         assert run().extras["action"].shape == (20, 2)
 
 
+@pytest.mark.thorough
 def test_windowed_passes_on_only_the_items_that_were_seen():
     policy, env = policies.CascadeKLUCB(), envs.Cascade(envs.Bernoulli(MEANS / 3), 3)
     clicks = delays.ByReward(delays.Uniform(0, 8))

@@ -15,13 +15,16 @@ from jaxbandit.testing import _COMPARED, check_policy
 
 from ..components import POLICIES
 from ..released import DRAWN, assert_draws_as_released
-from ..small import assert_agree
+from ..small import assert_agree, slow
 
 KEY = jax.random.key(0)
 WITH_A_RIDGE = ["DUCB", "DelayedOFU", "EpsilonGreedy", "GLMUCB", "Greedy", "LinUCB", "Thompson"]
 
 
-@pytest.mark.parametrize("name", POLICIES)
+QUICK = ("DAFA", "DUCB", "EXP4DALE", "SupLinUCB")
+
+
+@pytest.mark.parametrize("name", [*QUICK, *slow(*(x for x in POLICIES if x not in QUICK))])
 def test_built_in_policies_keep_the_contract(name):
     env = envs.LinearBernoulli(dim=3, arms=4)
     check_policy(POLICIES[name], env)
