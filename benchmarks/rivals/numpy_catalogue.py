@@ -10,7 +10,7 @@ import numpy as np
 
 def run(name, features, scale, noise, lag, seeds, horizon):
     """Return each seed's regret."""
-    rng, (arms, dim), rows = np.random.default_rng(0), features.shape, np.arange(seeds)
+    rng, (arms, dim), rows = np.random.default_rng(1), features.shape, np.arange(seeds)
     truth = rng.standard_normal((seeds, dim), np.float32)
     means = (truth / np.linalg.norm(truth, axis=1)[:, None]) @ features.T
     theta, root = np.zeros_like(truth), np.repeat(np.eye(dim, dtype=np.float32)[None], seeds, 0)

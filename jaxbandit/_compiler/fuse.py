@@ -113,7 +113,8 @@ class _Fusion:
         for value, at in places.operands(op, place):
             if value.shape:
                 self._uses[value][kernel, at] = None
-            if not value.shape or isinstance(op, ir.Reshape) or value in self._cuts:
+            is_cut = value in self._cuts and value.size <= math.prod(kernel.shape)
+            if not value.shape or isinstance(op, ir.Reshape) or is_cut:
                 self._store_by(value, kernel.position)
 
     def _store_by(self, value: Value, position: int) -> None:

@@ -17,6 +17,9 @@ from .places import Element, Index, Offset, Place
 from .reductions import SHORT, Accumulator, across_lanes
 from .tiles import Part, Target, Tiling
 
+_FAR = 2**19  # bytes, which the second cache does not hold
+_SHORT_ROW = 512  # bytes
+
 
 @dataclass
 class Frame:
@@ -130,6 +133,7 @@ class _Nest:
     def emit(self) -> None:
         code = self._code
         for outer in self._tiles(self._outer_loops(), {}):
+            self._prefetch(_points(outer))
             self._sums, before = {}, len(code.lines)
             code.do("")
             count = code.variable("i32") if self._trips > 2 * SHORT else None
@@ -143,6 +147,21 @@ class _Nest:
             for op in self._kernel.results:
                 if isinstance(op, ir.Reduce):
                     self._finish(op, _points(outer))
+
+    def _prefetch(self, rows: list[_Point]) -> None:
+        """Fetch a large shared matrix ahead: short rows, read side by side, fool the hardware."""
+        kernel, frame = self._kernel, self._frame
+        if frame.target.lanes == 1 or len(kernel.shape) != 2 or kernel.reduced != (1,):
+            return
+        for value, place in kernel.loads:
+            size, columns = value.dtype.itemsize, kernel.shape[1]
+            is_far = not value.varying and place == self._own and value.size * size >= _FAR
+            if is_far and columns * size <= _SHORT_ROW:
+                starts = [_Coordinate(None, x, Part(0, 1)) for x in range(0, columns, 64 // size)]
+                lines = [row | {1: start} for row in rows for start in starts]
+                buffer = frame.buffers[value]
+                for position in self._positions(buffer.index(place, value.shape), lines):
+                    frame.memory.prefetch(buffer, position)
 
     def _outer_loops(self) -> list[int]:
         kept = self._kept

@@ -12,6 +12,7 @@ from .ir import BOOL, DType
 from .tiles import Target
 
 _BYTE = np.dtype(np.uint8)
+_AHEAD = 4096  # bytes
 _RUN = 4  # neighbours in a seed's own row that move as one short vector
 
 
@@ -94,6 +95,13 @@ class Memory:
             for lane, at in enumerate(pointers):
                 part = x if len(pointers) == 1 else code.lane(x, lane)
                 code.do(f"{store} {part}, ptr {at}, align {dtype.itemsize}")
+
+    def prefetch(self, buffer: Buffer, position: Position) -> None:
+        """Ask for the cache line that a reader going forwards from `position` will soon need."""
+        (pointer,), _ = self._pointers(buffer, position)
+        ahead = self._code.pure(f"getelementptr i8, ptr {pointer}, i64 {_AHEAD}")
+        self._code.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
+        self._code.do(f"call void @llvm.prefetch.p0(ptr {ahead}, i32 0, i32 3, i32 1)")
 
     def addresses(self, buffer: Buffer, element: int) -> list[str]:
         """Point at an element for each seed, or once if shared. The buffer must lie by seed."""

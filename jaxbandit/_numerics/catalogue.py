@@ -15,13 +15,13 @@ from .._core.control_flow import repeat_while, when
 from .._core.values import Spec
 
 _ROUNDING = 5e-4  # the most that subtracting may have cost a variance, as a share of it
+_TAKEN_OFF = 8  # roundings in each (x'u)², which add up to at most the fresh variance
 _ROWS = 256  # at a time, when computed afresh, so that no seed holds arms·dim numbers
 
 
 class Variances(NamedTuple):
     values: Array  # [arms]
-    fresh: Array  # [arms]: as they were when last computed afresh
-    changes: Array  # since then
+    rounded: Array  # [arms]: the sum of all that was rounded on the way to each
     queue: Array  # [dim, dim]
     queued: Any  # more than the queue holds, if they must be computed afresh
 
@@ -32,7 +32,7 @@ class Variances(NamedTuple):
     @classmethod
     def start(cls, arms: int, dim: int) -> Self:
         zeros = jnp.zeros(arms)
-        return cls(zeros, zeros, jnp.int32(0), jnp.zeros((dim, dim)), jnp.int32(dim + 1))
+        return cls(zeros, zeros, jnp.zeros((dim, dim)), jnp.int32(dim + 1))
 
     def changed(self, u: Array) -> Self:
         queue = lax.dynamic_update_index_in_dim(self.queue, u, self.queued, 0)
@@ -45,16 +45,17 @@ class Variances(NamedTuple):
         """Apply the queue. `afresh` computes the variances of some rows of `features`."""
         if isinstance(self.queued, np.integer) and not self.queued:  # it has just caught up
             return self
-        changes, overflowed = self.changes + self.queued, self.queued > len(self.queue)
-        least = changes.astype(float) * jnp.finfo(self.values.dtype).eps / (2 * _ROUNDING)
+        overflowed = self.queued > len(self.queue)
+        least = jnp.finfo(self.values.dtype).eps / (2 * _ROUNDING)
 
-        def subtract(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            left, values, _ = carry
+        def subtract(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            left, values, rounded, _ = carry
             values -= (features @ self.queue[left - 1]) ** 2
-            return left - 1, values, jnp.any(values < least * self.fresh)
+            rounded += values
+            return left - 1, values, rounded, jnp.any(values < least * rounded)
 
-        start = jnp.where(overflowed, 0, self.queued), self.values, overflowed
-        _, values, stale = repeat_while(lambda carry: carry[0] > 0, subtract, start)
+        start = jnp.where(overflowed, 0, self.queued), self.values, self.rounded, overflowed
+        _, values, rounded, stale = repeat_while(lambda carry: carry[0] > 0, subtract, start)
 
         def renew(old: tuple[Array, Array]) -> tuple[Array, Array]:
             size = min(_ROWS, len(features))
@@ -64,8 +65,7 @@ class Variances(NamedTuple):
                 return lax.dynamic_update_slice_in_dim(values, afresh(rows), number * size, 0)
 
             values = lax.fori_loop(0, -(-len(features) // size), block, old[0])
-            return values, values
+            return values, _TAKEN_OFF * values
 
-        values, fresh = when(stale, renew, (values, self.fresh))
-        changes = jnp.where(stale, 0, changes)
-        return self._replace(values=values, fresh=fresh, changes=changes, queued=np.int32(0))
+        values, rounded = when(stale, renew, (values, rounded))
+        return self._replace(values=values, rounded=rounded, queued=np.int32(0))

@@ -22,9 +22,13 @@ def masked_scores(scores: Array, context: Context) -> Array:
 
 def tied_for_best(scores: Array, context: Context) -> Array:
     """The available arms whose scores are within rounding of the best."""
-    best = jnp.max(masked_scores(scores, context))
+    return context.mask & (scores >= _least_tied(masked_scores(scores, context)))
+
+
+def _least_tied(scores: Array) -> Array:
+    best = jnp.max(scores)
     tolerance = _TIE_TOLERANCE[best.dtype.itemsize]
-    return context.mask & (scores >= best * jnp.where(best > 0, 1 - tolerance, 1 + tolerance))
+    return best * jnp.where(best > 0, 1 - tolerance, 1 + tolerance)
 
 
 def has_near_ties(means: Array, context: Context) -> Array:
@@ -45,22 +49,33 @@ def evenly(arms: Array) -> Array:
     return weights / jnp.sum(weights)
 
 
-def _one_of(arms: Array, luck: Array) -> tuple[Array, Array]:
-    """Pick one of a mask of arms by a uniform `luck`, or `NO_INDEX`; and count them."""
+def _one_of_best(scores: Array, available: Array, luck: Array) -> tuple[Array, Array]:
+    """Pick one of the best of masked `scores` by a uniform `luck`, or `NO_INDEX`; count them."""
+    arms, least = len(scores), _least_tied(scores)
+    # Among many arms, first a row of them and then one in it: a running total is slow.
+    width = 1 if arms <= 32 else 1 << arms.bit_length() // 2
 
     def find(counts: Array, rank: Array) -> tuple[Array, Array]:
         running = jnp.cumsum(counts)
         before = running <= rank
         return jnp.sum(before, dtype=jnp.int32), rank - jnp.max(jnp.where(before, running, 0))
 
-    # Among many arms, first a row of them and then one in it: a running total is slow.
-    width = 1 if len(arms) <= 32 else 1 << len(arms).bit_length() // 2
-    rows = jnp.pad(arms, (0, -len(arms) % width)).reshape(-1, width)
-    counts = jnp.sum(rows, axis=1, dtype=jnp.int32)
+    def tied_in(start: Array | int, length: int) -> Array:
+        own, usable = (lax.dynamic_slice_in_dim(x, start, length) for x in (scores, available))
+        return (usable & (own >= least)).astype(jnp.int32)
+
+    if width == 1:
+        counts = tied_in(0, arms)
+    else:
+        whole = jax.vmap(tied_in, (0, None))(width * jnp.arange(arms // width), width)
+        rest = tied_in(arms - arms % width, arms % width)[None]
+        counts = jnp.concatenate([jnp.sum(x, axis=1, dtype=jnp.int32) for x in (whole, rest)])
     count = jnp.sum(counts, dtype=jnp.int32)
     arm, rank = find(counts, jnp.minimum((luck * count.astype(float)).astype(jnp.int32), count - 1))
     if width > 1:
-        arm = arm * width + find(rows[arm].astype(jnp.int32), rank)[0]
+        start = jnp.minimum(arm * width, arms - width)  # the last row reaches back
+        own = start + jnp.arange(width, dtype=jnp.int32) >= arm * width
+        arm = start + find(own * tied_in(start, width), rank)[0]
     return jnp.where(count > 0, arm, draws.NO_INDEX), count.astype(float)
 
 
@@ -87,7 +102,7 @@ def choose_best(key: Array, scores: Array, context: Context) -> Choice:
         1 1.0
     """
     scores = masked_scores(scores, context)
-    arm, count = _one_of(tied_for_best(scores, context), draws.uniform(key))
+    arm, count = _one_of_best(scores, context.mask, draws.uniform(key))
     return Choice(arm, 1 / count, scores=scores)
 
 
@@ -137,7 +152,7 @@ def choose_top(key: Array, scores: Array, context: Context) -> Choice:
     scores, arms = masked_scores(scores, context), jnp.arange(context.arms)
 
     def fill(left: Array, luck: Array) -> tuple[Array, tuple[Array, Array]]:
-        arm, count = _one_of(tied_for_best(scores, Context(available=left)), luck)
+        arm, count = _one_of_best(jnp.where(left, scores, -jnp.inf), left, luck)
         return left & (arms != arm), (arm, count)
 
     slate, counts = lax.scan(fill, context.mask, draws.uniform(key, (context.slots,)))[1]

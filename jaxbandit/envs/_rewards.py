@@ -28,7 +28,8 @@ def realise(link: str, key: Array, means: Array, noise: Array | float = 0.0) -> 
     """Draw Gaussian, Bernoulli or Poisson rewards, by link."""
     shape = noise_shape(len(means))
     if link == "linear":
-        return means + noise * draws.normal(key, shape, stream=_NOISE_STREAM)
+        # With an axis of 1 they do not come in pairs, so only those of played arms are computed.
+        return means + noise * draws.normal(key, (1, *shape), stream=_NOISE_STREAM)[0]
     if link == "logistic":
         return (draws.uniform(key, shape, stream=_NOISE_STREAM) < means).astype(float)
     return draws.poisson(key, means, stream=_NOISE_STREAM)

@@ -9,11 +9,12 @@ from jax import Array, lax
 from .._core import actions, checks
 from .._core.component import as_arrays
 from .._core.context import SLATE, Context
+from .._core.control_flow import when
 from .._core.protocols import Policy
 from .._core.trees import same_form
 from .._core.values import UNIT_INTERVAL, Choice, Clock, Decision, Spec, State
 from .._numerics import draws
-from .._numerics.choices import choose_top
+from .._numerics.choices import choose_top, masked_scores
 from .._numerics.divergence import upper_bound
 from ._context_free import Counts
 from ._wrapper import Wrapper
@@ -133,27 +134,24 @@ class TopK(Wrapper):
         first, plain = _next_item(state, context, clock), _for_one_arm(context)
         method = f"{type(self.base).__name__}.select"
 
-        def fill(carry: tuple[State, Array], slot: Array) -> tuple[tuple[State, Array], Choice]:
-            base, left = carry
-            now, rest = (
-                Clock(first.round + slot, first.pending + slot),
-                plain.replace(available=left),
-            )
+        def fill(carry: tuple[State, ...], slot: Array) -> tuple[tuple[State, ...], Choice]:
+            base, left, scores = carry
+            now = Clock(first.round + slot, first.pending + slot)
+            rest = plain.replace(available=left)
             base, item = self.base.select(base, draws.fork(key, slot), rest, now)
+            if item.scores is not None:  # the first slot's stand for the slate
+                own = masked_scores(item.scores, Context(arms=context.arms))
+                scores, item = when(slot == 0, lambda _: own, scores), item._replace(scores=())
             arm = actions.cast(item.action, rest, method)
-            item = as_arrays(
-                item._replace(action=arm, propensity=jnp.asarray(item.propensity, float))
-            )
+            item = item._replace(action=arm, propensity=jnp.asarray(item.propensity, float))
             base = same_form(state.base, base, method)
-            return (base, left & (jnp.arange(context.arms) != item.action)), item
+            return (base, left.at[arm].set(False), scores), as_arrays(item)
 
-        slots = jnp.arange(context.slots, dtype=jnp.int32)
-        (base, _), items = lax.scan(fill, (state.base, context.mask), slots)
-        scores = None if items.scores is None else items.scores[0]
-        memo = items.propensity, items.memo
-        return state._replace(base=base), Choice(
-            items.action, jnp.prod(items.propensity), memo, scores
-        )
+        start = state.base, context.mask, jnp.zeros(context.arms)
+        (base, _, scores), items = lax.scan(fill, start, jnp.arange(context.slots, dtype=jnp.int32))
+        memo, scores = (items.propensity, items.memo), None if items.scores is None else scores
+        choice = Choice(items.action, jnp.prod(items.propensity), memo, scores)
+        return state._replace(base=base), choice
 
     def observe_signal(
         self, state: TopKState, decision: Decision, index: Array, value: Array, clock: Clock

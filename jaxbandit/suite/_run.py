@@ -137,7 +137,7 @@ def _scored(result: Result, uniform: np.ndarray) -> dict[str, Any]:
     """Divide mean regrets, with an interval from the seeds' paired residuals."""
     from scipy import stats
 
-    regret, uniform = (np.float64(x.ravel()) for x in (result.data["regret"].values, uniform))
+    regret, uniform = (x.ravel().astype(float) for x in (result.data["regret"].values, uniform))
     score = regret.mean() / uniform.mean()
     error = stats.sem(regret - score * uniform) / uniform.mean()
     margin, tried = stats.t.ppf(0.975, len(regret) - 1) * error, result.tuning()
