@@ -48,7 +48,7 @@ class Variances(NamedTuple):
         overflowed = self.queued > len(self.queue)
         least = jnp.finfo(self.values.dtype).eps / (2 * _ROUNDING)
 
-        def subtract(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        def subtract(carry: Any) -> Any:
             left, values, rounded, _ = carry
             values -= (features @ self.queue[left - 1]) ** 2
             rounded += values

@@ -49,21 +49,26 @@ def evenly(arms: Array) -> Array:
     return weights / jnp.sum(weights)
 
 
-def _one_of_best(scores: Array, available: Array, luck: Array) -> tuple[Array, Array]:
-    """Pick one of the best of masked `scores` by a uniform `luck`, or `NO_INDEX`; count them."""
-    arms, least = len(scores), _least_tied(scores)
-    # Among many arms, first a row of them and then one in it: a running total is slow.
-    width = 1 if arms <= 32 else 1 << arms.bit_length() // 2
+def _one_of_best(scores: Array, context: Context, luck: Array) -> tuple[Array, Array]:
+    """Pick one of the arms tied for best by a uniform `luck`, or `NO_INDEX`; and count them."""
+    # Lifting -inf keeps available arms above the others, so that the mask is read only once.
+    lowest, arms = jnp.finfo(scores.dtype).min, context.arms
+    if context.available is not None:
+        scores = jnp.where(context.mask, jnp.where(scores < lowest, lowest, scores), -jnp.inf)
+        least = jnp.maximum(_least_tied(scores), lowest)
+    else:
+        least = _least_tied(scores)
+
+    def tied_in(start: Array | int, length: int) -> Array:
+        return (lax.dynamic_slice_in_dim(scores, start, length) >= least).astype(jnp.int32)
 
     def find(counts: Array, rank: Array) -> tuple[Array, Array]:
         running = jnp.cumsum(counts)
         before = running <= rank
         return jnp.sum(before, dtype=jnp.int32), rank - jnp.max(jnp.where(before, running, 0))
 
-    def tied_in(start: Array | int, length: int) -> Array:
-        own, usable = (lax.dynamic_slice_in_dim(x, start, length) for x in (scores, available))
-        return (usable & (own >= least)).astype(jnp.int32)
-
+    # Among many arms, first a row of them and then one in it: a running total is slow.
+    width = 1 if arms <= 32 else 1 << arms.bit_length() // 2
     if width == 1:
         counts = tied_in(0, arms)
     else:
@@ -102,7 +107,7 @@ def choose_best(key: Array, scores: Array, context: Context) -> Choice:
         1 1.0
     """
     scores = masked_scores(scores, context)
-    arm, count = _one_of_best(scores, context.mask, draws.uniform(key))
+    arm, count = _one_of_best(scores, context, draws.uniform(key))
     return Choice(arm, 1 / count, scores=scores)
 
 
@@ -152,7 +157,7 @@ def choose_top(key: Array, scores: Array, context: Context) -> Choice:
     scores, arms = masked_scores(scores, context), jnp.arange(context.arms)
 
     def fill(left: Array, luck: Array) -> tuple[Array, tuple[Array, Array]]:
-        arm, count = _one_of_best(jnp.where(left, scores, -jnp.inf), left, luck)
+        arm, count = _one_of_best(scores, Context(available=left), luck)
         return left & (arms != arm), (arm, count)
 
     slate, counts = lax.scan(fill, context.mask, draws.uniform(key, (context.slots,)))[1]

@@ -141,7 +141,8 @@ class TopK(Wrapper):
             base, item = self.base.select(base, draws.fork(key, slot), rest, now)
             if item.scores is not None:  # the first slot's stand for the slate
                 own = masked_scores(item.scores, Context(arms=context.arms))
-                scores, item = when(slot == 0, lambda _: own, scores), item._replace(scores=())
+                scores = when(slot == 0, lambda _: own, scores)
+                item = item._replace(scores=jnp.zeros(()))  # so that they are not stacked
             arm = actions.cast(item.action, rest, method)
             item = item._replace(action=arm, propensity=jnp.asarray(item.propensity, float))
             base = same_form(state.base, base, method)

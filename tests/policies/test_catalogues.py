@@ -140,12 +140,16 @@ def test_no_seed_holds_a_copy_of_the_features(policy):
     assert not cell.placement.serial
 
 
-@pytest.mark.parametrize("arms", [33, 1000])
-def test_a_tie_among_many_arms_is_broken_as_among_few(arms):
-    scores = np.random.default_rng(0).integers(3, size=arms)
+@pytest.mark.parametrize("hopeless", [False, True])
+@pytest.mark.parametrize("arms", [7, 33, 1000, 1024])
+def test_a_tie_among_many_arms_is_broken_as_among_few(arms, hopeless):
+    best = np.random.default_rng(0).random(arms) < 0.4
+    best[-1] = True
+    scores = np.full(arms, -np.inf) if hopeless else 2.0 * best
+    context = jb.Context(available=best) if hopeless else jb.Context(arms=arms)
     keys = jax.random.split(KEY, 500)
-    choices = jax.vmap(lambda key: jb.choose_best(key, scores, jb.Context(arms=arms)))(keys)
-    (tied,) = np.nonzero(scores == 2)
+    choices = jax.vmap(lambda key: jb.choose_best(key, scores, context))(keys)
+    (tied,) = np.nonzero(best)
     ranks = (jax.vmap(draws.uniform)(keys) * len(tied)).astype(int)
     np.testing.assert_array_equal(choices.action, tied[ranks])
     np.testing.assert_allclose(choices.propensity, 1 / len(tied))
