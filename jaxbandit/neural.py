@@ -14,6 +14,35 @@ Examples:
     >>> network = trainer.train(trainer.start(key, spec), key, buffer)
     >>> print(trainer.means(network, context).round(-1))
     [10. 30.]
+
+    This policy plays from a bootstrapped ensemble.
+
+    >>> class Bootstrapped(jb.Policy):
+    ...     trainer: jb.neural.Trainer = jb.neural.Trainer()
+    ...     members: int = 5
+    ...
+    ...     def init(self, key, spec):
+    ...         keys = jax.random.split(key, self.members)
+    ...         networks = jax.vmap(lambda key: self.trainer.start(key, spec))(keys)
+    ...         counts = jb.draws.exponential(key, (self.members, spec.horizon))
+    ...         return networks, jb.neural.Buffer.start(spec), counts, key
+    ...
+    ...     def select(self, state, key, context, clock):
+    ...         member = jb.draws.integer(key, self.members)
+    ...         network = jax.tree.map(lambda stack: stack[member], state[0])
+    ...         choice = jb.choose_best(key, self.trainer.means(network, context), context)
+    ...         memo = jb.neural.played(context, choice.action)
+    ...         return state, choice._replace(propensity=jax.numpy.nan, memo=memo)
+    ...
+    ...     def observe(self, state, decision, reward, clock):
+    ...         networks, buffer, counts, key = state
+    ...         buffer = buffer.add(decision.memo, reward)
+    ...         batch = buffer.sample(jb.draws.fork(key, buffer.size), 64)
+    ...         step = lambda one, own: self.trainer.step(one, batch, importance=own[batch.row])
+    ...         return jax.vmap(step)(networks, counts), buffer, counts, key
+    >>> agent = jb.init(Bootstrapped(), key, context, horizon=100)
+    >>> agent, decision = jb.select(agent, key, context)
+    >>> agent = jb.observe(agent, decision, 1.0)
 """
 
 from ._numerics.buffer import Batch, Buffer

@@ -113,9 +113,8 @@ def test_the_manuals_policy_is_scored_on_problems_that_tell_policies_apart(tmp_p
     for problem, own in scores.query("baseline").groupby("problem"):
         best, study = own.loc[own["score"].idxmin()], arguments(problem)
         assert best["score"] < 0.8
-        candidates = study["policy"][best["policy"]]
-        tried = jb.load(tmp_path / f"v{VERSION}-quick" / problem / "baselines").tuning()
-        winner = candidates[tried[tried["policy"] == best["policy"]]["chosen"].argmax()]
-        sizes = {"horizon": study["horizon"], "seeds": 32, "checkpoints": 1, "progress": False}
-        undelayed = jb.simulate([winner], study["env"], delays.Constant(0), **sizes)
-        assert undelayed.summary()["mean"].item() < best["regret"], problem
+        sizes = {"horizon": study["horizon"], "seeds": 64, "checkpoints": 1, "progress": False}
+        laws = {"late": study["delay"], "at once": delays.Constant(0)}
+        both = jb.simulate(study["policy"][best["policy"]], study["env"], laws, **sizes)
+        least = both.summary().groupby("delay")["mean"].min()  # the family, tuned for each
+        assert least["at once"] < least["late"], problem

@@ -36,7 +36,7 @@ def default(method: Method) -> Method:
 def has(policy: Any, method: str) -> bool:
     """Whether a policy implements an optional method."""
     if _passes_on(policy, method):
-        return has(policy.base, method)
+        return policy._base_uses(method)
     found, is_field = getattr(policy, method, None), method in policy.__dataclass_fields__
     is_current = method in vars(_deciding_class(policy, method))
     return is_current and callable(found) and not (is_field or _is_default(found))

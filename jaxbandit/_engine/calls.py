@@ -176,10 +176,8 @@ def not_whole_rounds(rounds: Array) -> Array:
 
 
 def check_rewards(policy: Policy, env: Environment) -> None:
-    if env._responds and has(
-        policy, "observe_signal"
-    ):  # the range may be meant for a slate's items
-        return
+    if env._responds and has(policy, "observe_signal"):
+        return  # the range may be meant for a slate's items
     given, accepted = env.reward_range, policy.reward_range
     if given is not None and (given[0] < accepted[0] or given[1] > accepted[1]):
         link = f" with the {policy.link} link" if hasattr(policy, "link") else ""

@@ -154,8 +154,7 @@ class Windowed(Transparent):
     def init(self, key: Array, spec: Spec) -> WindowedState:
         base, zero = as_arrays(self.base.init(key, spec)), jnp.zeros((), jnp.int32)
         choice = self.base.select(base, key, spec.context, Clock(zero + 1, zero))[1]
-        listens = has(self.base, "observe_signal") or has(self.base, "observe_total")
-        signals = (spec.signals or spec.slots or 0) * listens
+        signals = (spec.signals or spec.slots or 0) * has(self, "observe_signal")
         one, slots = _held(choice, spec.context, zero, signals), self.window + 1
         ring = jax.tree.map(lambda x: jnp.zeros((min(slots, spec.horizon), *x.shape), x.dtype), one)
         return WindowedState(base, ring, zero, zero, jnp.array(False))
@@ -235,6 +234,10 @@ class Windowed(Transparent):
 
     def errors(self, state: WindowedState) -> Flags:
         return super().errors(state) | {UNEXPECTED_SIGNAL: state.unexpected_signal}
+
+    def _base_uses(self, method: str) -> bool:
+        adds_them_up = method == "observe_signal" and has(self.base, "observe_total")
+        return adds_them_up or super()._base_uses(method)
 
     def _base_state(self, state: WindowedState) -> State:
         return state.base

@@ -39,6 +39,9 @@ class Wrapper(Policy):
                     f"(one that defines {method})",
                 )
 
+    def _base_uses(self, method: str) -> bool:
+        return has(self.base, method)
+
     def _base_state(self, state: State) -> State:
         return state
 
