@@ -114,7 +114,7 @@ def test_the_manuals_policy_is_scored_on_problems_that_tell_policies_apart(tmp_p
         best, study = own.loc[own["score"].idxmin()], arguments(problem)
         assert best["score"] < 0.8
         sizes = {"horizon": study["horizon"], "seeds": 64, "checkpoints": 1, "progress": False}
-        laws = {"late": study["delay"], "at once": delays.Constant(0)}
+        laws = {"late": study["delay"][0].entry, "at once": delays.Constant(0)}
         both = jb.simulate(study["policy"][best["policy"]], study["env"], laws, **sizes)
         least = both.summary().groupby("delay")["mean"].min()  # the family, tuned for each
         assert least["at once"] < least["late"], problem

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from . import places
 from .fuse import Kernel
-from .ir import Map, Op
+from .ir import Map, Op, Read
 from .places import Element, Place
 
 
@@ -126,12 +126,19 @@ def _lengths(tiling: Tiling, axis: int, shape: Sequence[int], most: int) -> list
     return [(length, len(tiling.parts(axis, length))) for length in sorted(lengths)]
 
 
+def _changes(element: Element, nodes: dict[Element, Op | None]) -> frozenset[int]:
+    """Find the axes along which an element changes, which for a broadcast are its source's."""
+    while isinstance(op := nodes.get(element), Read):
+        element = places.operands(op, element[1])[-1]
+    return places.axes(element[1])
+
+
 def _work(kernel: Kernel, nodes: dict[Element, Op | None], lanes: int) -> Iterator[_Work]:
     def access(kind: str, shape: tuple[int, ...], place: Place) -> Iterator[_Work]:
         axes = places.axes(place)
         adjacent = {term for term, factor in places.flat(place, shape).terms if factor == 1}
         indexed = {
-            axis for offset in places.offsets_in(place) for axis in places.axes(offset.place)
+            axis for x in places.offsets_in(place) for axis in _changes((x.value, x.place), nodes)
         }
         yield _Work(axes, kind, frozenset(axes - adjacent | indexed))
         for offset in places.offsets_in(place):  # an address for each lane

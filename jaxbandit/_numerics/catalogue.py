@@ -16,7 +16,7 @@ from .._core.values import Spec
 
 _ROUNDING = 5e-4  # the most that subtracting may have cost a variance, as a share of it
 _TAKEN_OFF = 8  # roundings in each (x'u)², which add up to at most the fresh variance
-_ROWS = 256  # at a time, when computed afresh, so that no seed holds arms·dim numbers
+_ROWS = 128  # at a time, when computed afresh, so that no seed holds arms·dim numbers
 
 
 class Variances(NamedTuple):

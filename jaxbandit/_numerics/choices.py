@@ -154,11 +154,11 @@ def choose_top(key: Array, scores: Array, context: Context) -> Choice:
     """
     if context.slots is None:
         raise ValueError("choose_top needs a context with slots; for one arm, use choose_best")
-    scores, arms = masked_scores(scores, context), jnp.arange(context.arms)
+    scores = masked_scores(scores, context)
 
     def fill(left: Array, luck: Array) -> tuple[Array, tuple[Array, Array]]:
         arm, count = _one_of_best(scores, Context(available=left), luck)
-        return left & (arms != arm), (arm, count)
+        return left.at[arm].set(False), (arm, count)
 
     slate, counts = lax.scan(fill, context.mask, draws.uniform(key, (context.slots,)))[1]
     return Choice(slate, jnp.prod(1 / counts), scores=scores)

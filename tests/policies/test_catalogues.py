@@ -11,10 +11,11 @@ from jaxbandit._core.component import as_arrays
 from jaxbandit._engine import streams
 from jaxbandit._engine.metrics import Metrics
 from jaxbandit._numerics import draws
-from jaxbandit._study import agreement
+from jaxbandit._study import agreement, placement
 from jaxbandit._study.grid import Grid
 from jaxbandit._study.plan import make_plan
 
+from ..backends.stages import traced
 from ..small import assert_agree, assert_same, slow, study
 
 KEY = jax.random.key(0)
@@ -138,6 +139,12 @@ def test_no_seed_holds_a_copy_of_the_features(policy):
     (cell,) = make_plan(grid, range(99), 1, metrics, None, "auto", None, {})[0].cells
     assert cell.memory < 20_000 * 32 * 4 / 3
     assert not cell.placement.serial
+
+
+@pytest.mark.parametrize("shape", [(300, 10), (520, 8), (1000, 20)])
+def test_seeds_read_a_catalogue_together(shape):
+    env = envs.GLM(features=np.ones(shape, np.float32), fixed_arms=True)
+    assert not placement.is_large(traced(policies.LinUCB(), env)[0])
 
 
 @pytest.mark.parametrize("hopeless", [False, True])
