@@ -141,6 +141,18 @@ def test_no_seed_holds_a_copy_of_the_features(policy):
     assert not cell.placement.serial
 
 
+def test_widths_on_a_catalogue_too_large_for_the_cache_match_numpy():
+    items = np.random.default_rng(0).normal(size=(7001, 20)).astype(np.float32) / 5
+    record = {
+        "widths": lambda s: s.policy.widths(s.policy_state, s.context, jb.Clock(s.t, s.pending))
+    }
+    cell = policies.LinUCB(), envs.GLM(features=items, fixed_arms=True), delays.Constant(0)
+    run = study(*cell, horizon=30, seeds=1, trace=True, record=record).data.squeeze()
+    played = np.float64(items[run["action"].values[:-1].astype(int)])
+    inverse = np.linalg.inv(np.eye(20) + played.T @ played)
+    np.testing.assert_allclose(run["widths"][-1] ** 2, np.sum(items @ inverse * items, 1), 1e-4)
+
+
 @pytest.mark.parametrize("shape", [(300, 10), (520, 8), (1000, 20)])
 def test_seeds_read_a_catalogue_together(shape):
     env = envs.GLM(features=np.ones(shape, np.float32), fixed_arms=True)
