@@ -41,15 +41,24 @@ class Cache:
         compute: Callable[[], Entry],
         size: Callable[[Entry], int] = lambda _: 0,
     ) -> Entry:
-        with self._lock:
-            computing = self._computing.setdefault(key, threading.RLock())
-        with computing:
+        with self._turn(key):
             if (found := self._entries.get(key)) is None:
                 entry = compute()
                 found = entry, max(size(entry), _LEAST_BYTES)
             if found[1] <= self.max_bytes:
                 self._keep(key, found)
         return found[0]
+
+    def take(self, key: Hashable, compute: Callable[[], Entry]) -> Entry:
+        """Remove an entry and return it, or else compute one. The caller is free to change it."""
+        with self._turn(key), self._lock:
+            found = self._entries.pop(key, None)
+            self.bytes -= found[1] if found else 0
+        return found[0] if found else compute()
+
+    def _turn(self, key: Hashable) -> Any:
+        with self._lock:
+            return self._computing.setdefault(key, threading.RLock())
 
     def _keep(self, key: Hashable, found: tuple[Any, int]) -> None:
         with self._lock:

@@ -18,7 +18,7 @@ from .analyse import analyse
 from .code import Code, type_name
 from .flatten import flatten
 from .fuse import Repeat, Step, fuse
-from .ir import Function, Shape, UnsupportedError, Value
+from .ir import Function, Shape, Value
 from .kernels import Frame, emit_kernel
 from .listing import listing
 from .memory import Memory, Position
@@ -51,33 +51,35 @@ class Emitted(NamedTuple):
         return f"define {linkage} void @{name}({parameters}) nounwind {attributes} {{{self.body}}}"
 
 
-def unsupported(program: Any, has_lapack: bool) -> str | None:
-    """Name what keeps a jaxpr from being compiled, with its line; None if nothing does."""
-    try:
-        analyse(flatten(program, has_lapack))
-    except UnsupportedError as error:
-        return str(error)
-    return None
+def lower(program: Any, has_lapack: bool, vector: int) -> Function:
+    """Turn a jaxpr into the compiler's own operations, for vectors of a target's `neighbours`.
+
+    Raises:
+        UnsupportedError: naming what cannot be compiled, with its line.
+    """
+    function = flatten(program, has_lapack, vector)
+    analyse(function)
+    return function
 
 
-def compile_jaxpr(
-    program: Any,
+def compile_function(
+    function: Function,
     per_seed: Sequence[bool],
     target: Target,
     updated: int = 0,
     fetched: bool = False,
     state: Sequence[Layout] = (),
 ) -> Emitted:
-    """Compile a jaxpr of one seed to an LLVM function for a group. Every result is per seed.
+    """Compile a function of one seed to an LLVM function for a group. Every result is per seed.
 
     Args:
+        function: from `lower`. The passes change it, so it can be compiled only once.
         per_seed: for each argument, whether each seed has its own.
         updated: how many of the first arguments the first results overwrite. If any, the last
             argument is passed by its own pointer, `%last`, and is not in the table.
         fetched: whether the host reads the results, so that each seed's should lie together.
         state: layouts to copy, for the first results, or for the first arguments if `fetched`.
     """
-    function = flatten(program, target.threads == 1, target.neighbours)
     grouped = target.group_size > 1
     analyse(
         function,
@@ -121,8 +123,8 @@ def compile_jaxpr(
         "\n".join(["", "entry:", *code.entry, *code.lines, "ret void", ""]),
         list(code.declarations),
         list(code.routines),
-        list(map(_layout, program.in_avals, arguments)),
-        list(map(_layout, program.out_avals, arguments[:updated] + added)),
+        list(map(_layout, function.shapes[0], arguments)),
+        list(map(_layout, function.shapes[1], arguments[:updated] + added)),
         [np.ascontiguousarray(value.constant) for value in constants],
         memory.scratch_bytes,
     )
@@ -131,8 +133,8 @@ def compile_jaxpr(
     return emitted
 
 
-def _layout(aval: Any, buffer: Buffer) -> Layout:
-    return Layout(aval.shape, buffer.dtype.name, buffer.seed_major)
+def _layout(shape: Shape, buffer: Buffer) -> Layout:
+    return Layout(shape, buffer.dtype.name, buffer.seed_major)
 
 
 def _constant_arrays(function: Function) -> list[Value]:

@@ -35,13 +35,14 @@ _MAX_ELEMENTS = 2**31 - 1  # indices have 32 bits
 
 
 def flatten(program: Any, has_lapack: bool, vector: int = 1) -> Function:
-    """Lower a jaxpr. A refused primitive becomes `Unsupported`, for `analyse` to judge."""
+    """Inline a jaxpr. A refused primitive becomes `Unsupported`, for `analyse` to judge."""
     flattener = _Flattener(has_lapack, vector)
     arguments = [Tensor.new(aval.shape, native_dtype(aval.dtype)) for aval in program.in_avals]
     results = flattener.inline(program, arguments)
     if program.effects:  # these count even if no result needs them
         raise UnsupportedError(next(iter(flattener.effects), "side effects"))
-    return Function([x.value for x in arguments], flattener.build.ops, [x.value for x in results])
+    body, shapes = flattener.build.ops, ([x.shape for x in arguments], [x.shape for x in results])
+    return Function([x.value for x in arguments], body, [x.value for x in results], shapes)
 
 
 class _Flattener:

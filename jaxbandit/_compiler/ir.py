@@ -178,6 +178,7 @@ class Function(NamedTuple):
     arguments: list[Value]
     body: list[Op | Loop]
     results: list[Value]
+    shapes: tuple[list[Shape], list[Shape]]  # of the arguments and results, with axes of length 1
 
 
 def offsets(axes: tuple[Axis, ...]) -> list[Value]:

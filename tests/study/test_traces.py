@@ -11,7 +11,7 @@ import pytest
 from jax import lax
 
 import jaxbandit as jb
-from jaxbandit import envs, policies
+from jaxbandit import _compiler, envs, policies
 from jaxbandit._backends import cache
 from jaxbandit._core import retracing
 from jaxbandit._core.retracing import built_in_version
@@ -143,6 +143,21 @@ def test_programs_are_let_go_with_their_tables(backend, body, monkeypatch):
     gc.collect()
     assert first() is None
     assert 2**23 < cache.MEMORY.bytes <= 2**25
+
+
+def test_an_entry_is_taken_from_the_cache_only_once():
+    kept = cache.Cache()
+    first = kept.get("a", list, lambda _: 10_000)
+    assert kept.take("a", list) is first
+    assert kept.bytes == 0
+    assert kept.take("a", list) is not first
+
+
+def test_a_program_is_lowered_once_for_its_check_and_its_kernel(nothing_compiled):
+    with mock.patch.object(_compiler, "lower", wraps=_compiler.lower) as lower:
+        regret(policies.Uniform(), envs.Bernoulli([0.25, 0.5]), backend="native")
+    programs = [id(call.args[0]) for call in lower.call_args_list]
+    assert len(programs) == len(set(programs)) == 5
 
 
 def test_the_cache_drops_the_least_recently_used_and_what_could_never_fit():

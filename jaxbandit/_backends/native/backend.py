@@ -4,14 +4,14 @@ import io
 import json
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from ... import _compiler
-from ..._compiler import Emitted, Layout, Shape, as_native
+from ..._compiler import Emitted, Function, Layout, Shape, as_native
 from .. import cache
 from ..digest import digest
 from ..fingerprint import fingerprint
@@ -24,20 +24,27 @@ Built = list[tuple[Emitted, bytes]]  # for each stage, with its machine code
 def unsupported(stages: Sequence[Stage], lapack: bool) -> str | None:
     """Name what keeps stages from being compiled, if anything. Only a processor has `lapack`."""
 
+    def lower(stage: Stage) -> None:
+        cache.MEMORY.get(*_lowering(stage, lapack, 1), lambda _: stage.size)
+
     def accept() -> bytes:
         for stage in stages:
-            if reason := _compiler.unsupported(stage.program, lapack):
-                raise NotImplementedError(reason)  # and is not kept, since it names a line
+            lower(stage)
         return b""
 
     key = _key(stages, lapack)
     try:
         cache.MEMORY.get(key, lambda: cache.on_disk(key, accept))
-    except NotImplementedError as error:
+    except _compiler.UnsupportedError as error:  # which is never kept, since it names a line
         return str(error)
     except Exception as error:
         return f"it ({_failure(error)})"
     return None
+
+
+def _lowering(stage: Stage, *target: Any) -> tuple[str, Callable[[], Function]]:
+    """Return the key under which a check leaves its work for the compiler, and that work."""
+    return _key([stage], "lowered", *target), lambda: _compiler.lower(stage.program, *target)
 
 
 def _failure(error: Exception) -> str:
@@ -105,8 +112,9 @@ class Native(NamedTuple):
         emitted, state = [], list[Layout]()
         for stage in stages:
             target = self.machine.target(self.serial, stage.hot)
+            function = cache.MEMORY.take(*_lowering(stage, target.threads == 1, target.neighbours))
             options = stage.updated, stage.fetched, state
-            emitted.append(_compiler.compile_jaxpr(stage.program, stage.per_seed, target, *options))
+            emitted.append(_compiler.compile_function(function, stage.per_seed, target, *options))
             state = emitted[-1].arguments[: stage.updated] or state
         return emitted
 
