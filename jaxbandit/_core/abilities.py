@@ -81,6 +81,7 @@ class Signals:
     """Hearing of a decision before its reward comes."""
 
     _sums_signals = cast(Any, False)  # whether it takes their sum for the reward
+    _hears_unseen = cast(Any, False)  # whether a signal that was not seen may come, as `UNSEEN`
 
     @default
     def observe_signal(
@@ -109,7 +110,8 @@ class Stopping:
     Attributes:
         follow_up: for how many rounds after the last play signals and rewards still arrive, even
             past the horizon. With `inf`, everything arrives that is not lost.
-        maximize: whether a `recommended` arm should have the highest mean, and not the lowest.
+        maximize: whether the best arm has the highest mean, and not the lowest. Regret follows it,
+            as does the judging of a `recommended` arm.
     """
 
     # Not annotated, so that they are arguments only where a subclass makes them fields.

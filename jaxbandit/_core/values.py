@@ -17,6 +17,7 @@ Flags = dict[str, Array]  # a message, and whether it applies
 
 ANY_REWARD = (-math.inf, math.inf)
 UNIT_INTERVAL = (0.0, 1.0)
+UNSEEN = math.inf  # in place of a signal that the environment did not send
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Handing a policy what arrives in one round: oldest decision first, signals before the reward."""
 
-import math
 from typing import NamedTuple
 
 import jax
@@ -10,13 +9,11 @@ from jax import Array, lax
 from .._core.component import Tree
 from .._core.control_flow import repeat_until_idle, repeat_while, when
 from .._core.protocols import Policy
-from .._core.values import Clock, State
+from .._core.values import UNSEEN, Clock, State
 from .._numerics.sums import FOLD_EVERY, fold_all, is_sum
 from . import calls
 from .calendar import Arrivals, at
 from .pending import Pending
-
-UNSEEN = math.inf  # in place of a signal that would have come with its reward
 
 
 class _Progress(NamedTuple):

@@ -20,7 +20,7 @@ from .._core.alarms import alarms_in
 from .._core.component import Component, is_ours, parts
 from .._core.fields import layout
 from .._core.protocols import Policy
-from .._core.values import Flags, State
+from .._core.values import Decision, Flags, State
 
 
 class Fault(enum.IntEnum):
@@ -175,11 +175,14 @@ def about_leaf(path: jax.tree_util.KeyPath) -> str:
 
 
 def of_state(policy: Policy, state: State) -> Flags:
-    """Flag each leaf of floats that is not finite, and the policy's own errors."""
+    """Flag each leaf of floats that is not finite, and the policy's own errors.
+
+    A decision that the state holds is exempt, like a pending one: its propensity may be NaN.
+    """
     not_finite = {
         about_leaf(path): ~jnp.all(jnp.isfinite(leaf))
-        for path, leaf in jax.tree.leaves_with_path(state)
-        if jnp.issubdtype(leaf.dtype, jnp.floating)
+        for path, leaf in jax.tree.leaves_with_path(state, lambda x: isinstance(x, Decision))
+        if not isinstance(leaf, Decision) and jnp.issubdtype(leaf.dtype, jnp.floating)
     }
     errors = alarms_in(state, fatal=True) | policy.errors(state)
     return not_finite | {text: jnp.any(flag) for text, flag in errors.items()}

@@ -13,6 +13,7 @@ from .._core.values import Outcome
 from .._jaxtools.jaxprs import depend
 from .._numerics.draws import seed_key
 from . import streams
+from .streams import Stream
 
 REMEDIES = (
     "Wrap it in policies.Windowed(policy, window), with a window that covers the delays, or in "
@@ -30,23 +31,26 @@ def refuse_unfair_delays(policy: Policy, env: Environment, law: Delay, horizon: 
 
 
 def reveals_reward(env: Environment, law: Delay, horizon: int) -> bool:
-    """Whether a law reads the reward, or anything that is drawn afresh with it."""
+    """Whether a law reads the reward, or anything of the environment's that changes by round."""
 
-    def delay(round_key: Array, noise: Array, env: Environment, law: Delay, t: Array) -> Any:
-        key = seed_key(t.astype(jnp.uint32))
-        world = streams.open_env(env, key, horizon)
-        world = world._replace(key_words=round_key)
-        world = world._replace(state=env._prepare(world.state, world.key(t), lambda _: t))
-        drawn = streams.draw_round(env, world, t)
+    def delay(
+        world: Stream, noise: Array, now: Array, env: Environment, law: Delay, t: Array
+    ) -> Any:
+        world = world._replace(state=env._prepare(world.state, world.key(now), lambda _: now))
+        drawn = streams.draw_round(env, world, now)
         action = drawn.context._some_action
-        reward, regret, *_ = streams.respond(env, world, t, drawn, action)[1]
-        spec = streams.spec_of(env, world, horizon)
+        after, (reward, regret, *_) = streams.respond(env, world, now, drawn, action)
+        spec, key = streams.spec_of(env, world, horizon), seed_key(t.astype(jnp.uint32))
         stream = streams.open_stream(law, key, streams.DELAY_STREAM, spec)
         outcome = Outcome(action, reward + noise, regret, drawn.context)
         stream, last, events = streams.draw_delays(law, stream, t, outcome, spec.signals or 0)
-        return stream.state, events, env._delay(world.state, last)
+        return after.state, stream.state, events, env._delay(world.state, last)
 
     with jax.disable_jit(False):
-        chance = jnp.zeros(2, jnp.uint32), jnp.zeros(())
-        jaxpr = jax.make_jaxpr(delay)(*chance, *as_arrays((env, law)), jnp.int32(1)).jaxpr
-    return any(depend(jaxpr, [True, True]))
+        t, parts = jnp.int32(1), as_arrays((env, law))
+        world = jax.eval_shape(lambda: streams.open_env(parts[0], seed_key(jnp.uint32(0)), horizon))
+        jaxpr = jax.make_jaxpr(delay)(world, jnp.zeros(()), t, *parts, t).jaxpr
+    leaves = len(jax.tree.leaves(world.state))
+    changed = [jaxpr.invars[at] is not jaxpr.outvars[at] for at in range(leaves)]
+    # After the state come the environment's key, the reward's noise and the environment's round.
+    return any(depend(jaxpr, [*changed, True, True, True])[leaves:])

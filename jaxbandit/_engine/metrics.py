@@ -284,8 +284,9 @@ class Metrics(Component):
             if snapshot.means is None:
                 raise ValueError("a comparator needs an environment whose draw gives mean rewards")
             advice, flags[Fault.BAD_COMPARATOR] = self._advice(snapshot.context)
-            theirs = expected_rewards(advice, snapshot.means, snapshot.context)
-            members = members.add(theirs - snapshot.means[snapshot.decision.action])
+            worth = -snapshot.means if snapshot.policy.maximize is False else snapshot.means
+            theirs = expected_rewards(advice, worth, snapshot.context)
+            members = members.add(theirs - worth[snapshot.decision.action])
             row.append(jnp.max(members.value))
         if self.trace:
             row += [snapshot.decision.action, snapshot.decision.propensity, snapshot.delay]

@@ -14,7 +14,7 @@ from .._core.context import Context, canonical
 from .._core.control_flow import is_eager, repeat_until_idle, when
 from .._core.derivatives import forward_only
 from .._core.protocols import Delay, Policy
-from .._core.values import Clock, Decision, Feedback, Flags, Outcome, Spec
+from .._core.values import UNSEEN, Clock, Decision, Feedback, Flags, Outcome, Spec
 from .._jaxtools.hoisting import hoisted
 from .._numerics.choices import has_near_ties
 from .._numerics.sums import FOLD_EVERY
@@ -234,6 +234,8 @@ def act(setup: Setup, run: Run, current: Round | None, t: Array) -> tuple[Run, P
         delay = env._delay(env_state, delay)
     # The means of an inner environment say nothing of an answer that was changed.
     means = None if env is not None and env._responds else current.means
+    if means is not None and policy.maximize is False:
+        regret = current._replace(means=-means).answer(decision.action).regret
     snapshot = Snapshot(*clock, context, means, decision, reward, policy, state, env_state, delay)
     if context.slots and signals is not None and delays.ndim:
         snapshot = dataclasses.replace(snapshot, _first_item=(signals[0], delays[0]))
@@ -259,10 +261,12 @@ def _events(
     if policy._sums_signals:
         size = jnp.sum(abs(sent)) + abs(reward)
         flags[Fault.BAD_SUM] = abs(jnp.sum(sent) - reward) > 1e-3 * size
-    if seen is not None and delays.ndim:
-        delays = jnp.where(jnp.append(seen, True), delays, jnp.inf)
-    elif seen is not None:
-        sent = jnp.where(seen, signals, delivery.UNSEEN)
+    if seen is not None:
+        sent = jnp.where(seen, signals, UNSEEN)
+        if delays.ndim:
+            delays = jnp.where(
+                jnp.append(seen, True), delays, 0 if policy._hears_unseen else jnp.inf
+            )
     return jnp.append(sent, reward), delays, flags
 
 

@@ -38,6 +38,8 @@ def stored_settings(component: Any) -> dict[str, Any]:
         return f"{brief(value)} #{digest(value)[:8]}" if large else brief(value)
 
     flat = flat_settings(component)
+    if getattr(component, "maximize", True) is False:  # a wrapper's or a class's, too
+        flat["maximize"] = False
     return {"kind": type(component).__name__} | {name: plain(value) for name, value in flat.items()}
 
 

@@ -13,6 +13,7 @@ from .._results import choices, export, files, latex, statistics
 from .._results.dims import CELL_DIMS
 from .._results.table import paper_table
 from ..plots import curves
+from .direction import higher_is_better, shortfalls
 
 _DISPLAY: dict[str, Any] = {"index": False, "max_rows": 30, "float_format": "{:.4g}".format}
 
@@ -82,12 +83,12 @@ class Result:
         Returns:
             A DataFrame with `mean`, `ci_low` and `ci_high` among its columns. Where a policy
             concludes whether it `stopped`, `not_stopped` counts the seeds that the horizon cut off.
+            `missed_an_arm` counts the searches to which some arm was never available, if any.
         """
         values = self._values(metric, at, vectors=True)
         table = statistics.summary(values, level)
-        stopped = self.data.get("stopped")
-        if stopped is not None and set(stopped.dims) == {*CELL_DIMS, "seed"} and at is None:
-            table["not_stopped"] = (self._values("stopped", None) == 0).sum("seed")
+        if at is None:
+            table = table.assign(shortfalls(self.data))
         return statistics.as_table(table)
 
     def compare(
@@ -113,6 +114,7 @@ class Result:
         """
         values = self._values(metric, at, vectors=True)
         one, other = statistics.pair(values, first, second, dim)
+        higher_is_better(self.data.sel({dim: [first, second]}), metric, at, dim=dim)  # it warns
         return statistics.as_table(statistics.paired(one, other, level))
 
     def rank(
@@ -137,6 +139,7 @@ class Result:
             A row for each cell.
         """
         values = self._values(metric, at)
+        higher_is_better(self.data, metric, at)  # it warns
         mean = statistics.interval(values, level)["mean"]
         best = values.isel(policy=statistics.best_policy(mean, descending))
         gaps = statistics.paired(values, best.drop_vars("policy"), level).rename(mean="gap")
@@ -173,7 +176,8 @@ class Result:
             metric, at, level: as in `summary`.
             correction: "holm" or "bonferroni", for the number of tests in a column.
             maximize: whether the highest mean is best. It is known for the regrets and for
-                "reward". For another metric, nothing is bold without it.
+                "reward". For another metric, nothing is bold without it; nor for regret, where
+                some policies' runs end sooner and so count less of it.
             digits: decimals to show. By default, each column has enough for its intervals.
 
         Returns:
@@ -181,8 +185,9 @@ class Result:
             and horizon. Each entry has a `mean`, a `margin` and `bold`, which prints as a star.
             A proportion shows the two `limits` of its interval, and `margin` is the longer side.
         """
-        direction = statistics.higher_is_better(metric, maximize)
-        return paper_table(self._values(metric, at), level, direction, correction, digits)
+        values = self._values(metric, at)
+        direction = higher_is_better(self.data, metric, at, maximize)
+        return paper_table(values, level, direction, correction, digits)
 
     def tuning(self) -> pd.DataFrame:
         """What `tune` tried: a row for each cell and `candidate`.

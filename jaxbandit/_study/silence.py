@@ -15,11 +15,13 @@ from .._core.errors import SimulationError
 from .._core.protocols import Delay, Policy
 from .._core.retracing import tracing_scope
 from .._engine.feedback import REMEDIES, reveals_reward
+from .._results.dims import CELL_DIMS
 from ..delays import ByReward, HoldBack, Staged
-from ..policies import Uniform
+from ..policies import TopK, Uniform
 from .plan import PlannedCell
 
 _SEEDS, _ROUNDS = 16, 4096  # of a pilot run, which keeps this many of its rounds
+_PLENTY = 1000  # rounds
 _SURE = 30  # the natural log of the odds against a silence that is due to chance
 
 
@@ -42,9 +44,13 @@ def refuse_silent_failures(cells: Sequence[PlannedCell], simulate: Callable[...,
                 data = simulate(Uniform(), env, law, horizon=horizon, record=record, **options).data
         except SimulationError:  # the study will meet it too, and name its own cell
             continue
-        arms, rewards, delays, rounds = data["pilot"].values.reshape(-1, 4).T
+        pilot = data["pilot"].squeeze(CELL_DIMS)
+        last = np.reshape(data["rounds"].values if "rounds" in data else horizon, (-1, 1))
+        last = np.broadcast_to(last, pilot.shape[:2])
+        played = data["t"].values <= last  # the environment may have ended the run
+        arms, rewards, delays, rounds = pilot.values[played].T
         for cell in waiting:
-            left = horizon + float(cell.setup.policy.follow_up) - rounds
+            left = last[played] + float(cell.setup.policy.follow_up) - rounds
             if silent := _silent(arms, rewards, delays, left):
                 raise ValueError(
                     f"{cell.name}: {type(cell.setup.policy).__name__} would never receive a "
@@ -63,6 +69,8 @@ def _outcome(snapshot: Any) -> list[Any]:
 
 def _waits_for_failures(policy: Policy, law: Delay) -> bool:
     """Tell whether a built-in policy, which hears no signals, needs failures to be reported."""
+    if type(policy) is TopK:
+        return _waits_for_failures(policy.base, law)
     signalled = has(policy, "observe_signal") and any(isinstance(x, Staged) for x in parts(law))
     signalled &= SLATE not in policy._plays  # there the signals are what it learns from
     built_in = is_ours(policy.select) and is_ours(policy.observe)
@@ -93,8 +101,9 @@ def _silent(
     groups |= {
         f" of arm {arm:g}": x for arm, x in zip(numbers, np.split(order, starts[1:]), strict=True)
     }
-    ever = delays < np.inf
-    for when, came, least in ("", ever, 0), (" before the horizon", ever & (delays <= left), 0.5):
+    if not (ever := delays < np.inf).any() and len(ever) >= _PLENTY:
+        return ", nor did any reward come in a short run (is a success above ByReward's threshold?)"
+    for when, came, least in ("", ever, 0), (" before the run ends", ever & (delays <= left), 0.5):
         for which, own in groups.items():
             failed = rewards[own] < np.min(rewards[own][came[own]], initial=np.inf)
             share = np.sum(came[own]) / max(np.sum(~failed), 1)

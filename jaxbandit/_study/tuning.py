@@ -13,7 +13,7 @@ from .._engine.checkpoints import checkpoint_rounds, whole_number
 from .._engine.metrics import Metrics
 from .._results import choices, files, statistics
 from .._results.dims import CELL_DIMS
-from . import edges, labels
+from . import direction, edges, labels
 from .grid import Cell, Grid, Named, entries, seed_range
 from .plan import check_metric
 from .records import refuse_clashes
@@ -83,7 +83,7 @@ def tune(
     listed = (candidates, entries("env", env), entries("delay", delay))
     candidates, envs, delays = ([Named(name, _memoised(x)) for name, x, _ in one] for one in listed)
     grid = Grid([named.entry for named in candidates], envs, delays, horizon)
-    maximize = _check_goal(metric, maximize, options, grid)
+    _check_goal(metric, maximize, options, grid)
     checkpoint_rounds(options.get("checkpoints", 1), grid.horizons, False)  # fail before tuning
     resolved = np.empty(grid.shape, object)
     for cell in grid.resolve():
@@ -107,9 +107,12 @@ def tune(
     scores = statistics.estimate(statistics.values_at(trial.data, metric, None), 0.95)
     winners, first = [], 0
     for family, members in families.items():
-        own = scores.isel(policy=slice(first, first + len(members))).transpose(*CELL_DIMS)
-        first += len(members)
-        tried, best = resolved[list(members.values())], _best(family, own, maximize, per_cell)
+        rows, first = slice(first, first + len(members)), first + len(members)
+        own, runs = scores.isel(policy=rows).transpose(*CELL_DIMS), trial.data.isel(policy=rows)
+        if maximize is None and (reason := direction.objection(runs, metric, None)):
+            raise ValueError(f"cannot tune {family!r}, unless you set maximize: {reason}")
+        higher = bool(direction.higher_is_better(runs, metric, None, maximize))
+        tried, best = resolved[list(members.values())], _best(family, own, higher, per_cell)
         chosen, found = best.argmax(axis=0), edges.find(tried, best)
         edges.warn(family, found, best[0].size)
         winner = _by_cell(grid, np.take_along_axis(tried, chosen[None], 0)[0])
@@ -125,14 +128,12 @@ def _tuning_range(given: int | range) -> range:
     return range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + whole_number("tuning_seeds", given, 2**30))
 
 
-def _check_goal(metric: str, maximize: bool | None, options: dict[str, Any], grid: Grid) -> bool:
+def _check_goal(metric: str, maximize: bool | None, options: dict[str, Any], grid: Grid) -> None:
     metrics = Metrics.of(options.get("record"), options.get("comparator"), False)
     refuse_clashes([*metrics.names, *metrics.finals], [choices.COORDINATE])
     check_metric(metric, metrics, lambda: grid)
-    direction = statistics.higher_is_better(metric, maximize)
-    if direction is None:
+    if statistics.higher_is_better(metric, maximize) is None:
         raise ValueError(f"say whether a higher {metric} is better: set maximize to true or false")
-    return direction
 
 
 def _candidates(policy: Any) -> tuple[list[str | None], list[Named]]:

@@ -15,7 +15,7 @@ from .._core.abilities import Needs
 from .._core.context import Context, Values
 from .._core.control_flow import when
 from .._core.protocols import Policy
-from .._core.values import ANY_REWARD, UNIT_INTERVAL, Choice, Clock, Decision, Spec
+from .._core.values import ANY_REWARD, UNIT_INTERVAL, Choice, Clock, Decision, Flags, Spec
 from .._numerics import draws
 from .._numerics.allocation import gaussian_shares, optimal_shares
 from .._numerics.choices import choose_best
@@ -24,6 +24,11 @@ from ._context_free import Counts
 
 _NOBODY = -1
 _PATIENCE = 100  # rounds
+_CHANCE = 100  # n Gaussian rewards pass (2n + this)·sd² in squared deviations with odds of e⁻³³
+TOO_SPREAD = (
+    "the rewards vary far more than sd allows, so delta would not hold; raise sd, or under "
+    "Windowed the window, since a reward that misses it counts as 0"
+)
 
 
 class SearchState(NamedTuple):
@@ -31,6 +36,7 @@ class SearchState(NamedTuple):
     plays: Array  # [arms], pending ones too
     priority: Array  # [arms], random: it decides between equal means, so that no arm is favoured
     offered: Array  # [arms]: whether it has ever been available
+    deviations: Array  # [arms]: the sum of its rewards' squared deviations, where sd is given
     own: Array | tuple[Array, ...]  # what else the algorithm keeps
 
     @property
@@ -53,7 +59,8 @@ class SearchState(NamedTuple):
 class Search(Policy):
     def _start(self, key: Array, spec: Spec, own: Array | tuple[Array, ...]) -> SearchState:
         counts, priority = Counts.of(spec.arms), draws.uniform(key, (spec.arms,))
-        return SearchState(counts, counts.received, priority, jnp.zeros(spec.arms, bool), own)
+        offered = jnp.zeros(spec.arms, bool)
+        return SearchState(counts, counts.received, priority, offered, jnp.zeros(spec.arms), own)
 
     def _play(
         self, state: SearchState, key: Array, scores: Array, context: Context
@@ -99,11 +106,30 @@ class FixedConfidence(Search):
     def _tolerance(self) -> float:
         return self.epsilon
 
+    def observe(
+        self, state: SearchState, decision: Decision, reward: Array, clock: Clock
+    ) -> SearchState:
+        new, arm = super().observe(state, decision, reward, clock), decision.action
+        if self.sd is None:
+            return new
+        square = (reward - state.counts.means[arm]) * (reward - new.counts.means[arm])  # Welford
+        return new._replace(deviations=state.deviations.at[arm].add(square))
+
+    def errors(self, state: SearchState) -> Flags:
+        if self.sd is None:
+            return {}
+        allowed = self._variances(state) * (2 * state.counts.received + _CHANCE).astype(float)
+        return {TOO_SPREAD: jnp.any(state.deviations > allowed)}
+
     def finished(self, state: SearchState, clock: Clock) -> Array:
         return self._is_sure(state)
 
     def conclude(self, state: SearchState) -> dict[str, Array]:
-        return {"recommended": state.leader(state.offered), "stopped": self._is_sure(state)}
+        return {
+            "recommended": state.leader(state.offered),
+            "stopped": self._is_sure(state),
+            "arms_left_out": jnp.sum(~state.offered),
+        }
 
     def _level(self, state: SearchState) -> Array:
         """β = ln((ln t + 1)/δ), where t counts the rewards received."""
@@ -134,12 +160,12 @@ class TrackAndStop(FixedConfidence):
     an arm's share, but not towards the evidence. The threshold is the paper's heuristic one.
 
     Under delays that depend on the reward, wrap it in `Windowed`. After 100 rounds it stops waiting
-    for an arm that has not yet been available.
+    for an arm that has not yet been available, and counts it in `arms_left_out`.
 
     Args:
         delta: δ, the chance of a wrong arm that it allows.
-        sd: the known standard deviation of Gaussian rewards, or one for each arm. Without it,
-            rewards lie in [0, 1].
+        sd: the known standard deviation of Gaussian rewards, or one for each arm. Rewards that
+            vary far more stop the run. Without it, rewards lie in [0, 1].
         epsilon: ε. Any arm this near to the best is right. At 0, tied arms may never stop.
     """
 

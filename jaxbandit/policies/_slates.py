@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core import actions, checks
-from .._core.component import as_arrays
+from .._core.component import as_arrays, parts
 from .._core.context import SLATE, Context
 from .._core.control_flow import when
 from .._core.protocols import Policy
@@ -17,6 +17,7 @@ from .._numerics import draws
 from .._numerics.choices import choose_top, masked_scores
 from .._numerics.divergence import upper_bound
 from ._context_free import Counts
+from ._conversions import ConversionPolicy
 from ._wrapper import Wrapper
 
 
@@ -120,6 +121,15 @@ class TopK(Wrapper):
 
     _plays = (SLATE,)
     _passes_on = ("predict", "widths")
+
+    def validate(self) -> None:
+        super().validate()
+        if any(isinstance(x, ConversionPolicy) and x.delay is not None for x in parts(self.base)):
+            raise checks.fail(
+                self,
+                "its base counts items, and would misread a law in rounds; leave out delay=, so "
+                "that it estimates the law, or wrap TopK(KLUCB()) in Windowed",
+            )
 
     def init(self, key: Array, spec: Spec) -> TopKState:
         _require_item_signals(self, spec)

@@ -14,10 +14,10 @@ from .._core.component import as_arrays
 from .._core.context import Context
 from .._core.control_flow import repeat_while, when
 from .._core.trees import same_form
-from .._core.values import Choice, Clock, Decision, Flags, Spec, State
+from .._core.values import UNSEEN, Choice, Clock, Decision, Flags, Spec, State
+from ._best_arm import TOO_SPREAD
 from ._wrapper import QUERIES, Wrapper
 
-_UNKNOWN = -1.0  # in place of a propensity of NaN, which a state may not hold
 UNEXPECTED_SIGNAL = "Windowed got a signal that it has no room for; give init signals="
 
 
@@ -91,19 +91,26 @@ class Naive(Transparent):
     def conclude(self, state: State) -> Mapping[str, ArrayLike]:
         return self.base.conclude(state)
 
+    def errors(self, state: State) -> Flags:
+        return {text: flag for text, flag in self.base.errors(state).items() if text != TOO_SPREAD}
+
+    @property
+    def _hears_unseen(self) -> bool:
+        return self.base._hears_unseen
+
 
 class Held(NamedTuple):
     """A decision within its window, and what has been heard of it. Silence is 0."""
 
     decision: Decision
     signals: Array  # [M]
-    heard: Array  # [M + 1]: whether each signal, and the reward, came in time
+    heard: Array  # [M + 1]: 1 for each signal, or the reward, that came in time; -1 if unseen
     reward: Array
 
-    def hearing(self, slot: Array, event: Array | int, in_time: Array) -> "Held":
+    def hearing(self, slot: Array, event: Array | int, heard: Array) -> "Held":
         if not self.signals.size:
             return self
-        return self._replace(heard=self.heard.at[slot, event].add(in_time.astype(jnp.int32)))
+        return self._replace(heard=self.heard.at[slot, event].add(heard.astype(jnp.int32)))
 
 
 class WindowedState(NamedTuple):
@@ -123,8 +130,8 @@ class Windowed(Transparent):
     It lets any policy learn from conversions, where a success is reported when it happens and a
     failure late or never. If every success comes within the window, it plays just as `base` does
     under `delays.Constant(window)`. Otherwise `base` learns the reward *within the window*, and its
-    guarantees are about that. Signals are held back in the same way, but one that has not come
-    by the time of its reward was not seen, and is not passed on.
+    guarantees are about that. Signals are held back in the same way, but one that was not seen is
+    not passed on. Step calls can show that only by a reward that comes without it, in the window.
 
     Args:
         base: any policy, even one that takes signals, finishes or concludes.
@@ -137,6 +144,7 @@ class Windowed(Transparent):
 
     window: int
     _needs = Needs.NOTHING
+    _hears_unseen = True  # or it could not tell such an item from a silent failure
     _passes_on = ("observe_signal", "finished", "conclude", "probabilities", *QUERIES)
     _refuses = ()
 
@@ -183,9 +191,9 @@ class Windowed(Transparent):
     ) -> WindowedState:
         held, slot = state.held, state.slot(decision.round)
         if held.signals.size:
-            in_time = decision.round > state.released
-            signals = held.signals.at[slot, index].add(jnp.where(in_time, value, 0))
-            held = held.hearing(slot, index, in_time)._replace(signals=signals)
+            in_time, seen = decision.round > state.released, value != UNSEEN
+            signals = held.signals.at[slot, index].add(jnp.where(in_time & seen, value, 0))
+            held = held.hearing(slot, index, jnp.where(seen, in_time, -1))._replace(signals=signals)
         unexpected = state.unexpected_signal | (index >= held.signals.shape[1])
         return state._replace(held=held, unexpected_signal=unexpected)
 
@@ -197,8 +205,7 @@ class Windowed(Transparent):
         t, oldest = clock.round, state.released + 1
         due = (oldest <= state.played) & (oldest + self.window <= t)
         decision, signals, heard, reward = jax.tree.map(lambda x: x[state.slot(oldest)], state.held)
-        propensity = jnp.where(decision.propensity == _UNKNOWN, jnp.nan, decision.propensity)
-        decision, now = decision._replace(propensity=propensity), self._base_clock(state, clock)
+        now = self._base_clock(state, clock)
 
         def call(method: str, old: State, *arguments: object) -> State:
             new = getattr(self.base, method)(old, *arguments) if has(self.base, method) else old
@@ -250,9 +257,7 @@ class Windowed(Transparent):
 
 
 def _held(choice: Choice, context: Context, t: Array, signals: int) -> Held:
-    propensity = jnp.asarray(choice.propensity, float)
-    propensity = jnp.where(jnp.isnan(propensity), _UNKNOWN, propensity)
     action = actions.cast(choice.action, context, "the select of Windowed's base")
     heard = jnp.zeros(signals + bool(signals), jnp.int32)
-    decision = Decision(action, propensity, t, choice.memo)
+    decision = Decision(action, jnp.asarray(choice.propensity, float), t, choice.memo)
     return as_arrays(Held(decision, jnp.zeros(signals), heard, jnp.zeros(())))

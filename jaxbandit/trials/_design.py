@@ -96,7 +96,7 @@ class Design(Policy):
         inferiority: an arm is dropped when that probability is below this. By default it is
             1 - `superiority`.
         outcome: "binary", with uniform priors, or "normal", with flat ones.
-        maximize: whether a higher outcome is better. Regret always counts the highest as best.
+        maximize: whether a higher outcome is better. Regret and tables follow it.
         control: the arm that the others are compared with, if any.
         exponent: shares follow the probability of being best, to this power. At 0 they stay equal.
         least_share: no live arm's share falls below this.

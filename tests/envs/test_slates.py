@@ -15,7 +15,7 @@ from jaxbandit._core.component import as_arrays
 from jaxbandit._numerics.divergence import upper_bound
 
 from ..components import DELAYS, ENVS, POLICIES, SLATE_ENVS
-from ..small import study
+from ..small import slow, study
 
 KEY, NOW = jax.random.key(0), delays.Constant(0)
 MEANS, LOOKED_AT = np.array([0.3, 0.6, 0.1, 0.5, 0.9]), np.array([0.5, 1.0, 0.2])
@@ -216,6 +216,9 @@ def test_every_policy_for_one_arm_fills_a_slate_or_says_why_not(name):
     if name in REFUSED:
         with pytest.raises(ValueError, match=f"cannot wrap {name}"):
             policies.TopK(POLICIES[name])
+    elif getattr(POLICIES[name], "delay", None):
+        with pytest.raises(ValueError, match="counts items, and would misread a law in rounds"):
+            policies.TopK(POLICIES[name])
     else:
         top, context = policies.TopK(POLICIES[name]), jb.Context(np.ones((4, 3)), slots=2)
 
@@ -248,17 +251,31 @@ def test_every_law_times_a_slate_or_says_why_not(name):
         assert run().extras["action"].shape == (20, 2)
 
 
-@pytest.mark.thorough
-def test_windowed_passes_on_only_the_items_that_were_seen():
-    policy, env = policies.CascadeKLUCB(), envs.Cascade(envs.Bernoulli(MEANS / 3), 3)
+@pytest.mark.parametrize(
+    "policy", [policies.TopK(policies.BetaTS()), *slow(policies.CascadeKLUCB())]
+)
+def test_windowed_passes_on_only_the_items_that_were_seen(policy):
+    env = envs.Cascade(envs.Bernoulli(MEANS / 3), 3)
     clicks = delays.ByReward(delays.Uniform(0, 8))
     each = delays.Staged([clicks] * 3, delays.Constant(np.inf))
     for law in (clicks, each):
         with pytest.raises(ValueError, match="never receive a failure"):
             study(policy, env, law, horizon=500)
-    windowed = study(policies.Windowed(policy, 8), env, clicks, trace=True).data
     lagged = study(policy, env, delays.Constant(8), trace=True).data
-    np.testing.assert_array_equal(windowed["action"], lagged["action"])
+    for law in (clicks, each):
+        windowed = study(policies.Windowed(policy, 8), env, law, trace=True).data
+        np.testing.assert_array_equal(windowed["action"], lagged["action"])
+
+
+@pytest.mark.thorough
+def test_top_k_of_a_policy_for_conversions_learns_from_silence():
+    policy, rates = policies.TopK(policies.DelayedTS(window=2 * 40)), [0.1, 0.4, 0.05, 0.3]
+    law = delays.Staged([delays.ByReward(delays.Uniform(0, 30))] * 2, delays.Constant(np.inf))
+    record = {"rates": jb.Final(lambda end: end.estimate)}
+    result = study(
+        policy, envs.SemiBandit(envs.Bernoulli(rates), 2), law, horizon=2000, record=record
+    )
+    np.testing.assert_allclose(result.summary("rates")["mean"][[1, 3]], [0.4, 0.3], atol=0.02)
 
 
 @pytest.mark.thorough

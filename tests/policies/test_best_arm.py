@@ -150,6 +150,8 @@ def test_seeds_that_never_stop_are_counted_and_favour_no_arm():
         [200, 50, 200],
         [200, 50, 0],
     ]
+    with pytest.warns(UserWarning, match="200 runs were cut off by the horizon"):
+        result.compare("TrackAndStop", "SequentialHalving", "rounds")
     np.testing.assert_allclose(result.summary("recommended")["mean"], 0.5, atol=0.12)
 
 
@@ -187,6 +189,46 @@ BY_REWARD = {
 def test_a_search_is_refused_under_delays_that_read_the_reward(name, law):
     with pytest.raises(ValueError, match=r"cannot keep to its delta.*Windowed"):
         study(getattr(policies, name)(), RATES, delays.Lossy(BY_REWARD[law], 0.1))
+
+
+class Queue(jb.Environment):
+    """Each customer's kind is drawn two rounds ahead, and foretells the reward."""
+
+    def init(self, key, spec):
+        return 0, 0
+
+    def context(self, kinds, key, t):
+        return jb.Context(arms=2, index=kinds[0])
+
+    def respond(self, kinds, key, t, context, action):
+        return (kinds[1], jax.random.randint(key, (), 0, 2)), jb.Feedback(kinds[0] * action)
+
+
+@pytest.mark.parametrize("env", [Queue(), envs.Table(None, np.eye(50, 2), index=np.arange(50) % 2)])
+def test_a_search_is_refused_wherever_the_context_that_delays_read_comes_from(env):
+    def run(law):
+        key = jax.random.key(0)
+        return jax.eval_shape(lambda: jb.rollout(policies.KLLUCB(), env, law, key, horizon=50))
+
+    assert run(delays.ByArm([SOON, LATE])).extras["stopped"].shape == ()
+    with pytest.raises(ValueError, match="cannot keep to its delta"):
+        run(delays.ByContext([SOON, LATE]))
+
+
+def test_a_search_is_stopped_if_silence_makes_its_sd_untrue():
+    search = policies.Windowed(policies.TrackAndStop(delta=0.05, sd=1), 60)
+    sizes = {"env": envs.Gaussian([10.5, 10]), "horizon": 3000}
+    assert study(search, delay=delays.Uniform(0, 60), **sizes).data["correct"].mean() >= 0.9
+    with pytest.raises(jb.SimulationError, match="vary far more than sd allows"):
+        study(search, delay=delays.Uniform(0, 70), **sizes)
+
+
+@pytest.mark.thorough
+def test_naive_runs_a_search_whose_sd_is_too_small():
+    search, arms = policies.KLLUCB(delta=0.01, sd=0.1), envs.Gaussian([0.2, 0])
+    with pytest.raises(jb.SimulationError, match="vary far more than sd allows"):
+        study(search, arms, horizon=500, seeds=200)
+    assert study(policies.Naive(search), arms, horizon=500, seeds=200).data["correct"].mean() < 0.9
 
 
 def test_a_search_is_refused_on_a_log_whose_failures_come_last():
@@ -268,7 +310,11 @@ def test_an_arm_that_is_never_available_does_not_hold_up_a_search(name):
             means = jnp.array([5.0, 9.0, 6.0])
             return jb.Context(available=[1, 0, 1]), means, means + jax.random.normal(key)
 
-    data = study(getattr(policies, name)(sd=1), Closed(), horizon=2000).data
+    result = study(getattr(policies, name)(sd=1), Closed(), horizon=2000)
+    assert result.summary("correct")["missed_an_arm"].item() == 20
+    with pytest.warns(UserWarning, match="20 runs are judged without an arm"):
+        result.table("correct")
+    data = result.data
     assert data["stopped"].all()
     assert data["correct"].all()
     assert (data["recommended"] == 2).all()

@@ -174,6 +174,34 @@ def test_a_learner_that_would_see_only_successes_is_refused(policy, law):
         study(policy, RATES, law, horizon=2000)
 
 
+class Stock(jb.Environment):
+    worth: float = 1.0
+
+    def init(self, key, spec):
+        return 20
+
+    def context(self, left, key, t):
+        return jb.Context(arms=2)
+
+    def respond(self, left, key, t, context, action):
+        sold = jax.random.bernoulli(key, 0.1)
+        return left - sold, jb.Feedback(self.worth * sold, done=left - sold <= 0)
+
+
+@pytest.mark.thorough
+def test_silence_is_judged_by_the_rounds_that_a_run_lasts():
+    with pytest.raises(ValueError, match="never receive a failure under this law before the run"):
+        study(
+            policies.KLUCB(), Stock(), delays.ByReward(SHORT, delays.Constant(1000)), horizon=4000
+        )
+    result = study(
+        policies.KLUCB(), Stock(), delays.ByReward(SHORT, delays.Constant(30)), horizon=4000
+    )
+    assert (result.summary("reward")["mean"] == 20).all()
+    with pytest.raises(ValueError, match=r"nor did any reward come.*threshold"):
+        study(policies.KLUCB(), Stock(worth=0.4), SILENT, horizon=4000)
+
+
 def test_a_window_mends_what_naive_shows():
     entries = [policies.Naive(policies.KLUCB()), policies.Windowed(policies.KLUCB(), 100)]
     table = study([*entries, policies.Uniform()], RATES, SILENT, horizon=10_000).summary()
