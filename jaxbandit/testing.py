@@ -20,10 +20,12 @@ from ._agent.steps import check, init, observe, observe_signal, select
 from ._backends.digest import digest
 from ._backends.tracing import trace
 from ._core import actions
+from ._core.abilities import has
 from ._core.component import as_arrays
 from ._core.context import Context
 from ._core.overlaps import guarded_jit
 from ._core.protocols import Environment, Policy
+from ._core.retracing import as_it_is_now
 from ._core.trees import tree_where
 from ._core.values import Clock
 from ._engine import calls, streams
@@ -38,7 +40,7 @@ from .envs import Bernoulli, Cascade, LinearBernoulli, Realizable, Sleeping
 __all__ = ["check_policy"]
 
 _ROUNDS, _BATCH, _SEEDS, _TRIALS = 48, 6, 3, 4096
-_RULES = 6
+_RULES, _ESTIMATES = 6, 64
 _NAMES_A_NEED = re.compile(r"context|feature|covariate|\bindex\b", re.IGNORECASE)
 
 
@@ -46,8 +48,9 @@ def check_policy(policy: Policy, env: Environment | None = None, *, progress: bo
     """Raise `AssertionError`, naming the rule, if `policy` breaks the contract.
 
     A policy must be pure, jittable and vmappable; play only available arms; take rewards late and
-    in any order; and report the probability that it really played with, or NaN. Where `simulate`
-    would run it natively, that must agree with the jax back end round by round.
+    in any order; and report the probability that it really played with, or NaN. So must its
+    `probabilities`, if any. Where `simulate` would run it natively, that must agree with the jax
+    back end round by round.
 
     Args:
         policy: the policy to check.
@@ -66,7 +69,7 @@ def check_policy(policy: Policy, env: Environment | None = None, *, progress: bo
     refusals: list[str] = []
     passed: set[str] = set()
     shown = {"bar_format": "{bar:12} {elapsed} {desc}", "leave": False, "disable": not progress}
-    with tqdm(total=_RULES * len(sources), **shown) as bar:
+    with tqdm(total=_RULES * len(sources), **shown) as bar, as_it_is_now(policy, env):
         for kind, source in sources.items():
             if kind == "slates" and passed:  # it is tried only for a policy that plays nothing else
                 break
@@ -228,25 +231,50 @@ def _play_shuffled(first: Agent, key: Array, env: Environment) -> tuple[Agent, C
 
 
 @guarded_jit
-def _decisions(agent: Agent, context: Context) -> tuple[Array, Array]:
-    keys = jax.random.split(jax.random.key(1), _TRIALS)
+def _decisions(agent: Agent, context: Context) -> tuple[Array, Array, Array | None]:
+    """Draw the next decision many times, and ask for each arm's probability under a few keys."""
+    keys, policy, stated = jax.random.split(jax.random.key(1), _TRIALS), agent.policy, None
     decisions = jax.vmap(lambda key: select(agent, key, context)[1])(keys)
-    return decisions.action, decisions.propensity
+    if has(policy, "probabilities") and not context.slots:
+        now = agent._accept(context), Clock(agent.round + 1, agent.pending)
+        stated = jax.vmap(lambda key: policy.probabilities(agent.state, key, *now))(
+            keys[:_ESTIMATES]
+        )
+    return decisions.action, decisions.propensity, stated
+
+
+def _slack(share: Any) -> Any:
+    """Return how far the share of draws may lie from its probability by chance."""
+    return 5 * np.sqrt(np.maximum(share * (1 - share), 0) / _TRIALS) + 8 / _TRIALS
 
 
 def _check_propensities(agent: Agent, context: Context) -> None:
     if context.box is not None:  # a density cannot be told from so few draws
         return
-    played, propensities = map(np.asarray, _decisions(agent, context))
+    played, propensities, stated = jax.device_get(_decisions(agent, context))
     assert np.asarray(context.mask)[played].all(), "it played an arm that was not available"
-    for action in np.unique(played, axis=0):
-        same, arm = (played == action).reshape(_TRIALS, -1).all(axis=1), action.tolist()
-        claims, share = propensities[same], np.mean(same)
+    distinct, which, counts = np.unique(played, axis=0, return_inverse=True, return_counts=True)
+    which, shares = which.ravel(), counts / _TRIALS
+    for number, (arm, share) in enumerate(zip(distinct.tolist(), shares, strict=True)):
+        claims = propensities[which == number]
         if (claims := claims[~np.isnan(claims)]).size:
             assert 0 < claims.min() <= claims.max() <= 1 + 1e-6, f"that of {arm} is not in (0, 1]"
             # A claim may be an estimate. What must be unbiased is its inverse, the arm's weight.
             claim = 1 / np.mean(1 / claims, dtype=float)
-            slack = 5 * np.sqrt(max(claim * (1 - claim), 0) / _TRIALS) + 8 / _TRIALS
-            assert abs(share - claim) <= slack, (
+            assert abs(share - claim) <= _slack(claim), (
                 f"it claims {claim:.3f} for {arm}, which it played {share:.3f} of the time"
             )
+    # Rare arms can be judged only together, and only if each has one claim, and so no estimate.
+    each, once = np.bincount(which, propensities) / counts, shares[counts == 1].sum()
+    if once < 0.5 and np.allclose(propensities, each[which], 1e-4, 0):
+        # Those that were never played have about the share of those played once (Good and Turing).
+        assert 0.99 - once - _slack(once) <= each.sum() <= 1.01, (
+            f"its claims for the {len(each):,} actions that it played add up to {each.sum():.3f}"
+        )
+    if stated is not None:
+        mean, seen = stated.mean(axis=0), np.bincount(played, minlength=context.arms) / _TRIALS
+        excess = abs(seen - mean) - _slack(mean) - 5 * stated.std(axis=0) / np.sqrt(_ESTIMATES)
+        assert excess[arm := excess.argmax()] <= 0, (
+            f"probabilities gives {mean[arm]:.3f} to {arm}, which it played {seen[arm]:.3f} of the "
+            "time"
+        )

@@ -19,6 +19,8 @@ from .delays import CensoredDelays
 
 _LEAST_DUE = 8  # fewer rewards may be missing by chance
 _FAR_LONGER = 2  # times the longest silence inside the log
+_OVERDUE = 1.25  # the same in time, for a pause that is no chance; months differ by less
+_BATCH = 50  # rewards due in such a pause
 _TRICKLE = 0.3  # of the rewards due: so few do not end a silence
 _CUT_SHORT = 0.6  # the same at the log's last time, which may be a part of a day
 _DAY = pd.Timedelta("1D")
@@ -79,7 +81,7 @@ def read_delays(
     earlier, due = _count_due(read, delays[arrived], before_end)
     silences, left = _measure_silences(earlier, due, counts, before_end)
     began, excuses = _find_last_silence(read, silences, left, before_end, end is not None)
-    if _stands_out(silences[began + 1 :].max(), excuses):
+    if _stands_out(silences[began + 1 :].max(), excuses) or _is_overdue(silences, before_end):
         stop = as_until(times[began])
         problem = (
             f"is the latest reward, and the log's end is unclear: about "
@@ -174,6 +176,12 @@ def _find_last_silence(
     stray_end = not end_given and before_end[began] > read.ages.max() / 2
     lone_batch = len(left) == 1 and read.ages.min() < before_end[0]
     return began, silences[: 0 if stray_end or lone_batch else began + 1]
+
+
+def _is_overdue(silences: np.ndarray, before_end: np.ndarray) -> bool:
+    """Tell whether rewards come in batches, and the next is late. That never doubles a silence."""
+    pauses, longest = -np.diff(before_end), silences[1:-1].max(initial=0)
+    return _BATCH <= longest < silences[-1] and before_end[-1] > _OVERDUE * pauses.max()
 
 
 def _stands_out(silence: float, others: np.ndarray) -> bool:

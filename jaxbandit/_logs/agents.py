@@ -53,7 +53,9 @@ def of_agent(agent: Agent, log: Log) -> tuple[np.ndarray, np.ndarray]:
     own_arms[numbers[numbers >= 0]] = np.flatnonzero(numbers >= 0)
     if not agent._counts().learnt:
         return probabilities, np.zeros(len(log), bool)
-    return probabilities, _trained(agent, whole._keys(contexts, own_arms[whole.actions]), places)
+    trained = _trained(agent, whole._keys(contexts, own_arms[whole.actions]), places)
+    # An agent that has seen one row of a draw knows the arm of the others, and their user's luck.
+    return probabilities, np.isin(whole._draws[places], whole._draws[trained])
 
 
 def cross_fitted(policy: Policy, log: Log, window: float | None) -> np.ndarray:
@@ -133,7 +135,7 @@ def _learnt_keys(agent: Agent) -> np.ndarray:
 
 
 def _trained(agent: Agent, keys: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """Mark which of some `places` in a whole log, whose rows have `keys`, the agent has learnt."""
+    """Mark the rows of a whole log that the agent has learnt. `places` are being judged."""
     learnt, count = _learnt_keys(agent), int(agent._counts().learnt)
     found = find_learnt(keys, places, learnt)
     if (recorded := np.count_nonzero(learnt[:, OUTCOME])) < count:
@@ -142,7 +144,7 @@ def _trained(agent: Agent, keys: np.ndarray, places: np.ndarray) -> np.ndarray:
             f"its {count:,} rows of history"
         )
         remedy = "train it outside those, or with log.train"
-        if found.any():
+        if found[places].any():
             raise ValueError(f"{problem}, and was trained on this log's rows; {remedy}")
         warnings.warn(
             f"{problem}. If this log has any others, it looks too good; {remedy}", stacklevel=5

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 _NEAR = 30  # the plays on each side of a gap that give the arm's rate there
 _CHANCE = 1e-4  # of finding a gap in an arm that was always available
@@ -22,15 +23,29 @@ def given(available: np.ndarray) -> list[Absence]:
     return [Absence(arm, rows, rows) for arm, rows in absent if rows.size]
 
 
+def keep_their_arms(users: np.ndarray, actions: np.ndarray, propensities: np.ndarray) -> bool:
+    """Tell whether users change arms, from row to row, far less than fresh draws would have it."""
+    earlier = pd.Series(actions).groupby(users).shift().to_numpy()
+    again = ~np.isnan(earlier)
+    return bool(np.sum(earlier[again] != actions[again]) < np.sum(1 - propensities[again]) / 3)
+
+
 def inferred(
-    times: np.ndarray, actions: np.ndarray, propensities: np.ndarray, ranks: np.ndarray
+    times: np.ndarray,
+    actions: np.ndarray,
+    propensities: np.ndarray,
+    ranks: np.ndarray,
+    draws: np.ndarray,
 ) -> list[Absence]:
-    """Find each arm's absences: gaps far too long for its rate and propensities on each side."""
+    """Find each arm's absences: gaps far too long for its rate and propensities on each side.
+
+    Rows with the same number in `draws` got their arm from one draw, and count once.
+    """
     order, found = np.lexsort([ranks, times]), []
-    times, actions, propensities = times[order], actions[order], propensities[order]
+    times, actions, propensities, draws = (x[order] for x in (times, actions, propensities, draws))
     for arm in np.unique(actions):
         plays = np.flatnonzero(actions == arm)
-        gaps = list(_gaps(plays, propensities[plays], times))
+        gaps = list(_gaps(plays, propensities[plays], times, draws))
         # Σ 1/propensity estimates how many rows had the arm. If that is far more than lie outside
         # the gaps, the table is merely sorted.
         had, lacked = np.sum(1 / propensities[plays]), sum(gap.stop - gap.start for gap, _ in gaps)
@@ -40,7 +55,7 @@ def inferred(
 
 
 def _gaps(
-    plays: np.ndarray, propensities: np.ndarray, times: np.ndarray
+    plays: np.ndarray, propensities: np.ndarray, times: np.ndarray, draws: np.ndarray
 ) -> Iterator[tuple[slice, slice]]:
     if len(plays) < 3:
         return
@@ -52,10 +67,10 @@ def _gaps(
         # The mean gap is the longest that the plays or their propensities suggest.
         mean_gap = max(max(np.diff(rows).mean(), 1 / chances.min()) for rows, chances in near)
         count = max(len(rows) for rows, _ in near) - 1
-        # Minus the log of the chance of so long a gap, with the rate estimated from `count` gaps.
-        if count * np.log1p(lengths[at] / (count * mean_gap)) <= needed:
-            continue
         start, stop = edges[at] + 1, edges[at + 1]
+        # Minus the log of the chance of so long a gap, with the rate estimated from `count` gaps.
+        if count * np.log1p(len(np.unique(draws[start:stop])) / (count * mean_gap)) <= needed:
+            continue
         margin = int(min(_MARGIN * mean_gap, lengths[at] / 3))
         core = slice(start + margin * (at > 0), stop - margin * (at < len(plays)))
         if at > 0 and (day := _partial_day(times, plays, propensities, start - 1)):

@@ -12,6 +12,7 @@ from .._agent.agent import Agent
 from .._censoring.delays import Length
 from .._core import checks
 from .._core.protocols import Policy
+from .._core.retracing import as_it_is_now
 from . import agents, availability
 from .estimators import Estimators, Resolved
 from .log import Log
@@ -114,18 +115,20 @@ def _resolve(
         return Judged(Resolved(None), estimators.final, [])
     left_out, predictions = [], None
     if isinstance(target, Agent):
-        chances, trained = agents.of_agent(target, log)
+        with as_it_is_now(target.policy):
+            chances, trained = agents.of_agent(target, log)
         if trained.any():
             if (estimators.final & ~trained).sum() < 2:
                 raise ValueError(
-                    f"target {name!r} was trained on this log's rows, where it would look too "
-                    "good. Evaluate it on other rows; or give its policy as the target, as in "
-                    "{'greedy': policies.Greedy()}, which is then cross-fitted"
+                    f"target {name!r} was trained on this log's rows, or their users, where it "
+                    "would look too good. Evaluate it on other rows; or give its policy as the "
+                    "target, as in {'greedy': policies.Greedy()}, which is then cross-fitted"
                 )
             rows, predictions = rows & ~trained, estimators.predictions(trained)
             left_out.append("that trained it")
     elif isinstance(target, Policy):
-        chances = agents.cross_fitted(target, log, window)
+        with as_it_is_now(target):
+            chances = agents.cross_fitted(target, log, window)
         predictions = estimators.predictions(np.zeros(len(log), bool), TEACHERS)
     else:
         chances = probabilities(log._layout, target, f"target {name!r}")

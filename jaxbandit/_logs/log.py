@@ -20,6 +20,7 @@ from .._censoring.delays import CensoredDelays, Length
 from .._censoring.log_end import read_delays
 from .._core.context import Context
 from .._core.protocols import Delay, Environment, Policy
+from .._core.retracing import as_it_is_now
 from .._tables.encoding import Covariate, Encoder, encoded, in_unit_ball
 from .._tables.reading import read_table
 from .._tables.table import Column
@@ -33,6 +34,7 @@ from .model import FOLDS, Design, RewardModel
 from .targets import Layout, per_row_and_arm
 
 _SLOW = 0.95  # a row counts as too young until this share of the rewards seen would have come
+_AGES = 1000
 _ARMS_SHOWN = 8
 
 
@@ -238,9 +240,9 @@ class Log:
         Returns:
             The log. Its arms are the environment's, and its contexts are those that the policy saw.
         """
-        contexts, actions, propensities, rewards, times = runs.record(
-            policy, env, delay, horizon, seed, until
-        )
+        with as_it_is_now(policy, env, delay):
+            run = runs.record(policy, env, delay, horizon, seed, until)
+        contexts, actions, propensities, rewards, times = run
         given = np.empty((len(actions), 0)) if contexts.covariates is None else contexts.covariates
         arms: list[reading.Arm] = list(range(contexts.arms))
         public = arms, actions, propensities, rewards, contexts
@@ -294,7 +296,8 @@ class Log:
             An `Agent` that has made no decision, for contexts like `contexts`.
         """
         rows = self._in_order()._settled(self._window(window))
-        agent, (whole, places) = rows._teach(policy, len(self)), rows._origin
+        with as_it_is_now(policy):
+            agent, (whole, places) = rows._teach(policy, len(self)), rows._origin
         keys = whole._keys(whole.contexts, whole.actions)[places]
         learnt = LearntRows.empty(agent._form.context.covariates)
         learnt = learnt.add(0, keys, rows.contexts.covariates, np)
@@ -411,7 +414,19 @@ class Log:
         if self.contexts.available is not None:
             return availability.given(self.contexts.available)
         times = np.arange(len(self)) if self._times is None else -self._times.ages
-        return availability.inferred(times, self.actions, self.propensities, self._ranks)
+        return availability.inferred(
+            times, self.actions, self.propensities, self._ranks, self._draws
+        )
+
+    @functools.cached_property
+    def _draws(self) -> np.ndarray:
+        """A number for each row's draw of its arm: its user's, if arms were assigned by user."""
+        if self._users is not None:
+            mixed = np.argsort(self._ranks)  # since a table is often sorted by arm
+            rows = (x[mixed] for x in (self._users, self.actions, self.propensities))
+            if availability.keep_their_arms(*rows):
+                return self._users
+        return np.arange(len(self))
 
     def _delayed(self) -> tuple[CensoredDelays, Orders]:
         if self._times is None or self._orders is None:
@@ -428,7 +443,16 @@ class Log:
                 "this log has reward times, so say how long to wait for a reward, as in "
                 "window='7D': a log cannot tell of rewards that take longer than it has run"
             )
-        return None if window is None else self._delayed()[0].length("window", window)
+        if window is None:
+            return None
+        times, orders = self._delayed()
+        length = times.length("window", window)
+        if orders.delays.size and orders.delays.min() > _AGES * max(length, np.ptp(times.ages), 1):
+            raise ValueError(
+                f"every reward took over {_AGES:,} times the window and the span of the rows; give "
+                "both columns of times in one unit, such as seconds"
+            )
+        return length
 
     def _outcomes(self, window: float | None) -> tuple[np.ndarray, np.ndarray]:
         """Return the rewards within the window, and a mask of the rows where those are final."""

@@ -1,7 +1,7 @@
 """What an agent keeps of the log that trained it, and how its rows are found in another log."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from .reading import Arm
 CONTEXT, OUTCOME, TIME, LABEL, CONTENT, TABLE = range(6)
 
 _FEW_MATCHES, _AGREEMENT = 5, 0.9
+Compared = tuple[pd.Series, pd.Series, int]  # a log's outcomes, an agent's, and how many must tell
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,25 +73,52 @@ def table_keys(
 
 
 def find_learnt(rows: np.ndarray, places: np.ndarray, learnt: np.ndarray) -> np.ndarray:
-    """Mark which of some `places` in a table an agent has learnt, given the keys of both.
+    """Mark the rows of a table that an agent has learnt, given the keys of both.
 
     In the very table that trained it, in any order, a row is known by its content. Another export
     may keep only a row's context, its time, its label or its place, so each of those is tried.
+    A place may be in the table, or among the `places` that are being judged.
     """
     learnt = np.pad(learnt, [(0, 0), (0, rows.shape[1] - learnt.shape[1])])
     found = np.isin(rows[:, CONTENT], learnt[learnt[:, TABLE] == rows[0, TABLE], CONTENT])
-    for columns in ([CONTEXT], [TIME], [CONTEXT, TIME], [LABEL]):
-        found |= _match(_hash(*rows[:, columns].T), rows, _hash(*learnt[:, columns].T), learnt)
+    for columns, comparable in (
+        ([CONTEXT], _outcomes),
+        ([CONTEXT], _arms),
+        ([TIME], _outcomes_then),
+        ([CONTEXT, TIME], _outcomes_then),
+        ([LABEL], _outcomes),
+    ):
+        ids, learnt_ids = _hash(*rows[:, columns].T), _hash(*learnt[:, columns].T)
+        found |= _match(ids, rows, learnt_ids, learnt, comparable)
     by_hand = learnt[learnt[:, TABLE] == 0]
 
     def in_order(keys: np.ndarray) -> np.ndarray:
-        return _match(np.arange(len(keys)), keys, np.arange(len(by_hand)), by_hand)
+        return _match(np.arange(len(keys)), keys, np.arange(len(by_hand)), by_hand, _outcomes)
 
-    return (found | in_order(rows))[places] | in_order(rows[places])
+    found[places] |= in_order(rows[places])
+    return found | in_order(rows)
+
+
+def _outcomes(now: pd.Series, learnt: pd.Series) -> Compared:
+    return now, learnt, _FEW_MATCHES
+
+
+def _outcomes_then(now: pd.Series, learnt: pd.Series) -> Compared:
+    """Take back the rewards that may have come since. An outcome that paid is even."""
+    return now.mask((now == learnt + 1) & (now % 2 == 0), learnt), learnt, _FEW_MATCHES
+
+
+def _arms(now: pd.Series, learnt: pd.Series) -> Compared:
+    """Leave out the rewards, which may have been shifted or refunded. Arms alone tell less."""
+    return (now + 1) // 2, (learnt + 1) // 2, 4 * _FEW_MATCHES
 
 
 def _match(
-    ids: np.ndarray, rows: np.ndarray, learnt_ids: np.ndarray, learnt: np.ndarray
+    ids: np.ndarray,
+    rows: np.ndarray,
+    learnt_ids: np.ndarray,
+    learnt: np.ndarray,
+    comparable: Callable[[pd.Series, pd.Series], Compared],
 ) -> np.ndarray:
     """Mark the rows whose ID was learnt, provided that the IDs name the same rows in both tables.
 
@@ -101,9 +129,9 @@ def _match(
         pd.Series(keys[:, OUTCOME], index)[~pd.Index(index).duplicated(keep=False)]
         for index, keys in ((ids, rows), (learnt_ids, learnt))
     )
-    own, other = own.align(other[other != 0], join="inner")
-    telling = own != own.mode().get(0)
-    if telling.sum() < _FEW_MATCHES or (own == other)[telling].mean() < _AGREEMENT:
+    own, other, needed = comparable(*own.align(other[other != 0], join="inner"))
+    telling = (own != own.mode().get(0)) | (own != other)
+    if telling.sum() < needed or (own == other)[telling].mean() < _AGREEMENT:
         return np.zeros(len(ids), bool)
     return np.isin(ids, learnt_ids)
 

@@ -178,6 +178,7 @@ def _parse(texts: np.ndarray, time_format: str | None, day_first: bool) -> _Date
 
 def _format_of(text: str, day_first: bool) -> str | None:
     """Guess a whole date's format, if its day and month may come in the order asked for."""
+    text = re.sub(r"(?i)\b\d\d?(:[\d:]+ ?)[ap]m", r"01\1AM", text)  # pandas guesses only mornings
     with warnings.catch_warnings(action="ignore"):  # that it had to swap the day and the month
         pattern = guess_datetime_format(text, dayfirst=day_first and not text[:4].isdigit())
     if not pattern or "%Y" not in pattern or "%d" not in pattern:

@@ -267,3 +267,47 @@ def test_a_category_that_is_spelt_otherwise_is_not_taken_for_a_new_one():
     other = prompt(frame[1::2].assign(region=frame.region.str.title()), covariates=["region"])
     with pytest.raises(ValueError, match="has 'North' where the agent was trained on 'north'"):
         jb.evaluate(other, agent)
+
+
+ARM = [0]  # stands for a global that a notebook's user edits
+
+
+class Follows(policies.Uniform):
+    def select(self, state, key, context, clock):
+        return state, jb.Choice(ARM[0], 1.0)
+
+
+def test_a_policy_is_logged_and_judged_as_its_code_is_now():
+    world = envs.Bernoulli([0.2, 0.8]), delays.Constant(0)
+    for ARM[0] in (0, 1):
+        assert (jb.Log.from_run(Follows(), *world, horizon=20).actions == ARM[0]).all()
+        assert_plays(LOG, agent_of(Follows()), np.eye(3)[ARM[0]])
+        crossed, fixed = (jb.evaluate(LOG, x).value[0] for x in (Follows(), np.eye(3)[ARM[0]]))
+        assert crossed == pytest.approx(fixed)
+
+
+def test_training_rows_are_known_in_a_later_export_with_more_rewards():
+    frame = generated(3000, mean_delays=(6, 6, 6))
+    early = frame[frame.shown <= 7].reset_index(drop=True)
+    agent = delayed(early.assign(bought=early.bought.where(early.bought <= 7)), until=7).train(
+        policies.Greedy(), window=2
+    )
+    note = jb.evaluate(delayed(frame), agent, window=2).note[0]
+    assert f"judged on {(frame.shown > 5).sum():,} of 3,000 rows" in note
+
+
+def test_training_rows_are_known_though_the_rewards_were_shifted():
+    agent = by_hand(X[:, None], FRAME.assign(converts=FRAME.converts - 0.05))
+    with pytest.raises(ValueError, match="trained on this log's rows"):
+        jb.evaluate(LOG, agent)
+
+
+@pytest.mark.parametrize("kept", [True, False])
+def test_users_who_keep_their_arms_do_not_judge_an_agent_that_they_trained(kept):
+    user = np.arange(3000) // 4
+    frame = FRAME.assign(user=user)
+    if kept:
+        frame[["item", "p"]] = frame.groupby("user")[["item", "p"]].transform("first")
+    log = prompt(frame, user="user")
+    table = jb.evaluate(log, log[:1000:2].train(policies.Greedy()))
+    assert f"judged on {2000 if kept else 2500:,} of 3,000 rows" in table.note[0]

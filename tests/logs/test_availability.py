@@ -91,3 +91,19 @@ def test_a_runs_own_masks_are_used():
     assert_covers(table, 0.8, within=0.2)
     by_hand = jb.evaluate(log[awake], [0, 0, 1], window=0)
     pd.testing.assert_frame_equal(table.iloc[:2, :-1], by_hand[:2])
+
+
+def test_a_heavy_users_visit_is_no_absence_of_the_other_arm():
+    rng = np.random.default_rng(0)
+    visits = np.where(rng.random(3000) < 0.02, 100, 3)
+    user = np.repeat(np.arange(3000), visits)
+    arm = rng.integers(2, size=3000)[user]
+    paid = rng.random(len(user)) < 0.2 + 0.2 * arm * (visits[user] == 100)
+    frame = pd.DataFrame({"user": user, "arm": arm, "paid": paid})
+    columns = {"action": "arm", "propensity": 0.5, "reward": "paid", "user": "user"}
+    table = jb.evaluate(jb.Log.from_frame(frame, **columns), {"A": [1, 0], "B": [0, 1]})
+    snips = table[table.estimator == "snips"].value
+    np.testing.assert_allclose(snips, frame.groupby("arm").paid.mean())
+    retired = frame.assign(arm=arm * (user < 2000), p=np.where(user < 2000, 0.5, 1))
+    log = jb.Log.from_frame(retired, **columns | {"propensity": "p"})
+    assert "not always available: 1" in repr(log)

@@ -234,3 +234,14 @@ def test_a_shop_that_loses_its_weekend_orders_is_read_whole_on_a_monday(end):
     lost = frame.bought % 7 >= 5
     frame = frame.assign(bought=frame.bought.mask(lost), reward=frame.reward * ~lost)
     assert len(log_of(frame, until=end)) == len(log_of(frame)) == 30_000
+
+
+@pytest.mark.parametrize(("cycle", "end"), [(7, 39), (30, 140)])
+def test_a_log_that_lacks_its_last_batch_is_refused_with_the_remedy(cycle, end):
+    rng = np.random.default_rng(0)
+    frame, shown = clicks(rng, (0.1, 0.1), 20_000).frame, rng.uniform(0, end, 20_000)
+    entered = np.ceil((shown + rng.exponential(1, 20_000)) / cycle) * cycle
+    complete = end // cycle * cycle - cycle
+    frame = censored(frame, shown, np.where(entered <= complete, entered - shown, np.inf), end)
+    log = remedied(frame.assign(bought=frame.bought.round(9)), end)
+    assert f"until {float(complete)}" in repr(log)

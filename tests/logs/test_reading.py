@@ -242,3 +242,19 @@ def test_a_value_that_stands_for_no_reward_is_not_blamed_on_time_zones(none):
     for frame in (by_hand(), numbers)[: 1 if isinstance(none, str) else 2]:
         with pytest.raises(ValueError, match=r"data row 3 (?!.*zone).*leave the cell empty"):
             read(frame.assign(bought=frame.bought.astype(object).fillna(none)), until=None)
+
+
+@pytest.mark.parametrize("pattern", ["%Y-%m-%d %I:%M:%S %p", "%d %b %Y %I:%M%p"])
+@pytest.mark.parametrize("hour", [0, 5, 12, 17])
+def test_a_clock_of_twelve_hours_is_read(pattern, hour):
+    frame, later = by_hand(), pd.Timedelta(hours=hour)
+    frame = frame.assign(**{x: pd.to_datetime(frame[x]) + later for x in ("shown", "bought")})
+    assert_as_by_hand(read(rewritten(pattern, frame), until=pd.Timestamp("2026-01-11") + later))
+
+
+def test_seconds_and_milliseconds_do_not_give_a_value_of_zero():
+    frame = by_hand()
+    shown, bought = ((pd.to_datetime(frame[x]) - pd.Timestamp(0)) for x in ("shown", "bought"))
+    frame = frame.assign(shown=shown / pd.Timedelta("1s"), bought=bought / pd.Timedelta("1ms"))
+    with pytest.raises(ValueError, match="both columns of times in one unit"):
+        jb.evaluate(read(frame, until=None), [1, 0], window=7 * DAY)

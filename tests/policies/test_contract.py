@@ -111,6 +111,36 @@ def test_a_broken_policy_is_told_its_rule(policy, rule):
         check_policy(policy())
 
 
+class Misstates(policies.Uniform):
+    def probabilities(self, state, key, context, clock):
+        return jax.nn.one_hot(jnp.argmax(context.mask), context.arms)
+
+
+FACTOR = [1]  # stands for a global that a notebook's user edits
+
+
+class Scales(policies.Uniform):
+    def select(self, state, key, context, clock):
+        choice = super().select(state, key, context, clock)[1]
+        return state, choice._replace(propensity=FACTOR[0] * choice.propensity)
+
+
+@pytest.mark.thorough
+def test_probabilities_are_held_to_what_is_played():
+    with pytest.raises(AssertionError, match=r"probabilities gives 1\.000"):
+        check_policy(Misstates())
+
+
+@pytest.mark.thorough
+def test_rare_arms_are_judged_together_and_each_check_sees_the_code_as_it_is():
+    env = envs.Bernoulli(np.linspace(0.1, 0.9, 800))
+    for FACTOR[0] in (1.3, 0.8):
+        with pytest.raises(AssertionError, match="add up to"):
+            check_policy(Scales(), env)
+    FACTOR[0] = 1
+    check_policy(Scales(), env)
+
+
 @pytest.mark.thorough
 def test_estimated_propensities_are_honest():
     check_policy(policies.Thompson(propensities=True), envs.LinearBernoulli(dim=3, arms=10))
