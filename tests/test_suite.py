@@ -86,6 +86,30 @@ def test_a_family_is_tuned_and_scored_or_skipped_with_the_reason(tmp_path):
         jb.suite.run(Quits(2), **options | {"problems": ["conversions"]})
 
 
+class Avoids(Fixed):
+    maximize = False
+
+
+@pytest.mark.thorough
+def test_a_fault_is_shown_as_a_failure_and_a_minimiser_gets_no_score(tmp_path):
+    families = {"KLUCB": Fixed(2), "wild": [Fixed(1), Fixed(7)], "low": Avoids(4)}
+    options = {"quick": True, "out": tmp_path, "problems": ["adversary", "by-arm"]}
+    with pytest.raises(ValueError, match=r"wild can play none.*failed: 'wild: Fixed\(arm=7\)'"):
+        jb.suite.run(families, **options, progress=False)
+    yours = pd.read_csv(tmp_path / "scores.csv").query("not baseline").set_index("policy")
+    assert yours.loc["KLUCB (yours)", "score"].notna().sum() == 2
+    assert yours.loc["low", "skipped"].str.contains("maximize=False").all()
+    table = (tmp_path / "scores.tex").read_text("utf-8")
+    assert table.count("& failed & skipped") == 2
+    assert "suite version 1, 32 seeds" in table
+
+
+def test_two_policies_with_one_name_are_refused():
+    ran = CliRunner().invoke(app, ["suite", "UCB1", "jaxbandit.policies:UCB1"])
+    assert ran.exit_code == 1
+    assert "two policies are named 'UCB1'" in ran.output
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [

@@ -207,7 +207,10 @@ def suite(
         for reference in policy or ():
             found = catalogue.find("policy", reference, Path())
             found = found() if isinstance(found, type) else found
-            families |= found if isinstance(found, dict) else {reference.rpartition(":")[2]: found}
+            own: Any = found if isinstance(found, dict) else {reference.rpartition(":")[2]: found}
+            if twice := families.keys() & own.keys():
+                raise ValueError(f"two policies are named {twice.pop()!r}; rename one")
+            families |= own
         scores = benchmark_suite.run(
             families, quick=quick, out=out, problems=problem or None, progress=progress
         )

@@ -8,7 +8,16 @@ import pandas as pd
 from .._results import export, files, latex
 from ..plots._panels import new_figure, style, text
 
+FAILED = "failed"
 _COLUMNS = 3
+
+
+def _absence(reason: str) -> str:
+    return FAILED if reason.startswith(FAILED) else "skipped"
+
+
+def _method(scores: pd.DataFrame) -> str:
+    return f"suite version {scores['suite'].iloc[0]}, {scores['seeds'].iloc[0]} seeds"
 
 
 def write(scores: pd.DataFrame, out: Path) -> None:
@@ -23,7 +32,9 @@ def table(scores: pd.DataFrame) -> pd.DataFrame:
     """Set each problem's best baseline beside the user's policies, or else beside the others."""
 
     def entry(row: Any) -> str:
-        return "skipped" if row.skipped else f"{row.score:.3f} ± {row.ci_high - row.score:.3f}"
+        if row.skipped:
+            return _absence(row.skipped)
+        return f"{row.score:.3f} ± {row.ci_high - row.score:.3f}"
 
     rows = []
     for problem, own in scores.groupby("problem", sort=False):
@@ -32,7 +43,7 @@ def table(scores: pd.DataFrame) -> pd.DataFrame:
         yours = {x.policy: entry(x) for x in own[~own["baseline"]].itertuples()}
         rest = ", ".join(f"{x.policy} {x.score:.3f}" for x in others)
         rows.append(row | (yours or {"the others": rest}))
-    return pd.DataFrame(rows)
+    return pd.DataFrame(rows).rename(columns={"problem": f"problem ({_method(scores)})"})
 
 
 def figure(scores: pd.DataFrame) -> Any:
@@ -47,12 +58,17 @@ def figure(scores: pd.DataFrame) -> Any:
             colour = "0.4" if row.baseline else style(1)["color"]
             ax.plot([row.ci_low, row.ci_high], [y, y], color=colour)
             ax.plot(row.score, y, "o" if row.baseline else "D", color=colour, markersize=4)
-        labels = [text(x.policy, 24) + " (skipped)" * bool(x.skipped) for x in own.itertuples()]
+        labels = [
+            text(x.policy, 24) + f" ({_absence(x.skipped)})" * bool(x.skipped)
+            for x in own.itertuples()
+        ]
         ax.set_yticks(range(len(own)), labels, fontsize="small")
         ax.set(ylim=(len(own) - 0.5, -0.5), xlim=(0, None))
         ax.set_title(problem, fontsize="medium")
         ax.spines[["top", "right"]].set_visible(False)
     for spare in axes[len(problems) :]:
         spare.remove()
-    axes[0].figure.supxlabel("regret over that of uniform play", fontsize="medium")
+    axes[0].figure.supxlabel(
+        f"regret over that of uniform play ({_method(scores)})", fontsize="medium"
+    )
     return axes[0].figure

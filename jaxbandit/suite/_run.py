@@ -69,7 +69,7 @@ def run(
     Returns:
         A row for each `problem` and `policy`: its `score`, with a paired 95% interval, its mean
         `regret`, whether it is a `baseline`, the `settings` chosen, any that are `at_edge` of
-        their grid, and the reason if it was `skipped`.
+        their grid, and the reason if it was `skipped`, which for a fault starts with "failed".
 
     Raises:
         ValueError: if a family has too many candidates, or can play none of the problems.
@@ -86,21 +86,23 @@ def run(
                 f"{family} has {len(candidates)} candidates, and every family may have {BUDGET}"
             )
     rows: list[dict[str, Any]] = []
+    studies: dict[str, Any] = {name: arguments(name) | (_QUICK if quick else {}) for name in names}
+    taken = {baseline for study in studies.values() for baseline in study["policy"]}
+    families = {f"{name} (yours)" if name in taken else name: x for name, x in families.items()}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(out or scratch) / f"v{VERSION}{'-quick' * quick}"
         for name in (bar := tqdm(names, unit=" problems", disable=not progress)):
             bar.set_postfix_str(name)
-            study = arguments(name) | _QUICK if quick else arguments(name)
-            study |= options | {"progress": False}
+            study = studies[name] | options | {"progress": False}
             blank = {"problem": name, "settings": "", "at_edge": "", "skipped": ""}
             rows += (blank | row for row in _rows(study, families, folder / name))
     scores = pd.DataFrame(rows, columns=_COLUMNS)
     scores = scores.assign(suite=VERSION, seeds=study["seeds"])
+    if out is not None:
+        _report.write(scores, Path(out))
     for family, own in scores.groupby("policy", sort=False):
         if own["score"].isna().all():
             raise ValueError(f"{family} can play none of the problems: {own['skipped'].iloc[0]}")
-    if out is not None:
-        _report.write(scores, Path(out))
     return scores
 
 
@@ -119,7 +121,7 @@ def _rows(study: dict[str, Any], families: Mapping[str, Any], folder: Path) -> I
     for name in baselines:
         yield _scored(tuned.select(policy=name), uniform) | {"policy": name, "baseline": True}
     for name, candidates in families.items():
-        row = {"policy": f"{name} (yours)" if name in baselines else name, "baseline": False}
+        row = {"policy": name, "baseline": False}
         try:
             own = tune({name: candidates}, **study, out=folder / digest(name)[:12])
         except (OSError, MemoryError):
@@ -129,6 +131,8 @@ def _rows(study: dict[str, Any], families: Mapping[str, Any], folder: Path) -> I
         else:
             if ROUNDS in own.data and (own.data[ROUNDS] < study["horizon"]).any():
                 yield row | {"skipped": "it stops early, so its regret counts fewer rounds"}
+            elif own.settings()["policy"].get("maximize") is False:
+                yield row | {"skipped": "it has maximize=False, but high rewards are good here"}
             else:
                 yield row | _scored(own, uniform)
 
@@ -153,6 +157,9 @@ def _scored(result: Result, uniform: np.ndarray) -> dict[str, Any]:
 
 
 def _reason(error: Exception) -> str:
+    message = str(error).partition("\n")[0]
+    if failed := re.match(r"policy (.*?), env .*?, horizon \d+(, seed .*)", message):
+        return f"{_report.FAILED}: {failed[1]}{failed[2]}"
     kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
     # A study's message starts with its cell, which the row names already.
-    return kind + re.sub(r"^policy .*?, horizon \d+[:,] ", "", str(error).partition("\n")[0])
+    return kind + re.sub(r"^policy .*?, horizon \d+: ", "", message)
