@@ -18,14 +18,13 @@ from tqdm import tqdm
 from ._agent.agent import Agent
 from ._agent.steps import check, init, observe, observe_signal, select
 from ._backends.digest import digest
-from ._backends.tracing import trace
+from ._backends.tracing import as_it_is_now, trace
 from ._core import actions
 from ._core.abilities import has
 from ._core.component import as_arrays
 from ._core.context import Context
 from ._core.overlaps import guarded_jit
 from ._core.protocols import Environment, Policy
-from ._core.retracing import as_it_is_now
 from ._core.trees import tree_where
 from ._core.values import Clock
 from ._engine import calls, streams
@@ -40,7 +39,7 @@ from .envs import Bernoulli, Cascade, LinearBernoulli, Realizable, Sleeping
 __all__ = ["check_policy"]
 
 _ROUNDS, _BATCH, _SEEDS, _TRIALS = 48, 6, 3, 4096
-_RULES, _ESTIMATES = 6, 64
+_RULES, _ESTIMATES = 6, 256
 _NAMES_A_NEED = re.compile(r"context|feature|covariate|\bindex\b", re.IGNORECASE)
 
 
@@ -69,7 +68,7 @@ def check_policy(policy: Policy, env: Environment | None = None, *, progress: bo
     refusals: list[str] = []
     passed: set[str] = set()
     shown = {"bar_format": "{bar:12} {elapsed} {desc}", "leave": False, "disable": not progress}
-    with tqdm(total=_RULES * len(sources), **shown) as bar, as_it_is_now(policy, env):
+    with tqdm(total=_RULES * len(sources), **shown) as bar, as_it_is_now((policy, env)):
         for kind, source in sources.items():
             if kind == "slates" and passed:  # it is tried only for a policy that plays nothing else
                 break
@@ -273,7 +272,8 @@ def _check_propensities(agent: Agent, context: Context) -> None:
         )
     if stated is not None:
         mean, seen = stated.mean(axis=0), np.bincount(played, minlength=context.arms) / _TRIALS
-        excess = abs(seen - mean) - _slack(mean) - 5 * stated.std(axis=0) / np.sqrt(_ESTIMATES)
+        noise = np.sqrt(np.maximum(mean, seen) / _ESTIMATES) * np.ptp(stated, axis=0).any()
+        excess = abs(seen - mean) - _slack(mean) - 5 * noise  # an estimate may be of a single draw
         assert excess[arm := excess.argmax()] <= 0, (
             f"probabilities gives {mean[arm]:.3f} to {arm}, which it played {seen[arm]:.3f} of the "
             "time"

@@ -13,9 +13,9 @@ import numpy as np
 from jax import Array
 from jax.tree_util import GetAttrKey, PyTreeDef
 
-from .._core.abilities import require
+from .._core.abilities import has, require
 from .._core.checks import is_traced
-from .._core.component import Component, Tree, brief
+from .._core.component import Component, Tree, brief, is_ours
 from .._core.context import Context, canonical
 from .._core.errors import requiring
 from .._core.overlaps import guarded_jit
@@ -30,6 +30,10 @@ from .ledger import Counts, Ledger
 from .totals import Totalling
 
 Arrays = tuple[Array, ...]
+_NO_ITEMS = (
+    "slates' rewards have come but no item's signal, and this policy learns only from those; give "
+    "each item that was seen to observe_signal"
+)
 
 
 class Shapes(NamedTuple):
@@ -335,6 +339,13 @@ def _report(agent: Agent) -> faults.Report:
     ledger, policy, state = agent._ledger, agent.policy, agent.state
     misplaced = {faults.MISPLACED: ledger.counts.stamp != agent._form.stamp}
     lasting = faults.of_state(policy, state) | faults.invalid_settings(policy) | misplaced
+    if (
+        agent._form.context.blank.slots
+        and has(policy, "observe_signal")
+        and is_ours(policy.observe)
+    ):
+        counts = ledger.counts
+        lasting[_NO_ITEMS] = (counts.received > 0) & (counts.signals == 0) & (counts.fault == 0)
     rounds = faults.undated(lasting)
     for (path, _), t in zip(jax.tree.leaves_with_path(state), ledger.not_finite, strict=False):
         if (message := faults.about_leaf(path)) in rounds:

@@ -31,6 +31,7 @@ class Counts(NamedTuple):
     horizon: Array
     round: Array
     received: Array
+    signals: Array  # 1 once any has come
     learnt: Array  # rows of history
     unmarked: Array  # pending decisions older than the marks
     checksum: Array  # of those
@@ -117,7 +118,8 @@ class Ledger(NamedTuple):
             & (jnp.abs(_mark(decision.action, read) - kept) > 1),
             Fault.LATE_SIGNAL: marked & (kept == 0),
         }
-        return self.noting(flags, live)
+        counts = self.counts._replace(signals=self.counts.signals | live)
+        return self._replace(counts=counts).noting(flags, live)
 
     def watch(self, before: Sequence[Array], after: Sequence[Array]) -> Self:
         """Note the round in which a step first left a leaf of the state not finite."""

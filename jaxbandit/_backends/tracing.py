@@ -9,6 +9,8 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr
 
 from .._core.component import full_precision, working_dtype
+from .._core.retracing import built_in_version, count_traced, is_built_in, tracing_scope
+from .digest import digest_with_size
 
 INTEGER: Any = jax.ShapeDtypeStruct((), np.int32)
 SEED = jax.ShapeDtypeStruct((), np.uint32)
@@ -66,3 +68,19 @@ def trace(function: Callable[..., Any], *arguments: Any) -> Traced:
     with full_precision(), jax.disable_jit(False):
         program, shapes = jax.make_jaxpr(flat, return_shape=True)(*leaves)
     return Traced(program, jax.tree.unflatten(results[0], shapes))
+
+
+def as_it_is_now(components: Any, probe: Callable[..., Any] | None = None, *arguments: Any) -> Any:
+    """Return a scope in which JAX finds no trace of `components` that is out of date.
+
+    `probe(*arguments)` should call each method that will be used. While it traces alike, the scope
+    is the same, and nothing is compiled again.
+    """
+    if is_built_in(jax.tree.structure(components)):
+        return tracing_scope(built_in_version())
+    if probe is None:
+        return tracing_scope(object())
+    with tracing_scope(object()):
+        hashed, size = digest_with_size(trace(probe, *arguments).program)
+    count_traced(size)
+    return tracing_scope(hashed)

@@ -19,8 +19,8 @@ from .delays import CensoredDelays
 
 _LEAST_DUE = 8  # fewer rewards may be missing by chance
 _FAR_LONGER = 2  # times the longest silence inside the log
-_OVERDUE = 1.25  # the same in time, for a pause that is no chance; months differ by less
-_BATCH = 50  # rewards due in such a pause
+_OVERDUE = 1.25  # times the usual pause between batches; months differ by less
+_BATCH = 50  # rewards due in a pause that is no chance
 _TRICKLE = 0.3  # of the rewards due: so few do not end a silence
 _CUT_SHORT = 0.6  # the same at the log's last time, which may be a part of a day
 _DAY = pd.Timedelta("1D")
@@ -179,9 +179,11 @@ def _find_last_silence(
 
 
 def _is_overdue(silences: np.ndarray, before_end: np.ndarray) -> bool:
-    """Tell whether rewards come in batches, and the next is late. That never doubles a silence."""
+    """Tell whether batches come evenly, and the next is late. That never doubles a silence."""
     pauses, longest = -np.diff(before_end), silences[1:-1].max(initial=0)
-    return _BATCH <= longest < silences[-1] and before_end[-1] > _OVERDUE * pauses.max()
+    if not _BATCH <= longest < silences[-1]:
+        return False
+    return bool(pauses.max() < _OVERDUE * np.median(pauses) < before_end[-1])
 
 
 def _stands_out(silence: float, others: np.ndarray) -> bool:

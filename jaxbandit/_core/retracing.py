@@ -143,12 +143,6 @@ def is_built_in(structure: Any) -> bool:
     return ours and held <= {*_PLAIN, kind} and all(map(is_built_in, structure.children()))
 
 
-def as_it_is_now(*components: Any) -> Any:
-    """Return a scope in which no trace of these components is out of date."""
-    built_in = is_built_in(jax.tree.structure(components))
-    return tracing_scope(built_in_version() if built_in else object())
-
-
 def count_traced(size: int) -> None:
     """Count the bytes of a trace, and have JAX forget its traces whenever they add up.
 

@@ -222,7 +222,11 @@ def act(setup: Setup, run: Run, current: Round | None, t: Array) -> tuple[Run, P
     context, env_state = current.context, world and world.state
     context._fixed = context.features if run.catalogue else None
     state, decision, flags = calls.decide(policy, run.policy.state, key, context, clock)
-    world, feedback = respond(env, world, t, current, decision.action)
+    judged = current
+    if policy.maximize is False and current.means is not None:
+        actions.require_one_arm(context, "the regret of a policy with maximize=False")
+        judged = current._replace(means=-current.means)  # so that regret is the gap to the lowest
+    world, feedback = respond(env, world, t, judged, decision.action)
     reward, regret, signals, _, done = feedback
     flags |= calls.reward_flags(policy, reward, context.slots)
     if regret is not None:
@@ -234,8 +238,6 @@ def act(setup: Setup, run: Run, current: Round | None, t: Array) -> tuple[Run, P
         delay = env._delay(env_state, delay)
     # The means of an inner environment say nothing of an answer that was changed.
     means = None if env is not None and env._responds else current.means
-    if means is not None and policy.maximize is False:
-        regret = current._replace(means=-means).answer(decision.action).regret
     snapshot = Snapshot(*clock, context, means, decision, reward, policy, state, env_state, delay)
     if context.slots and signals is not None and delays.ndim:
         snapshot = dataclasses.replace(snapshot, _first_item=(signals[0], delays[0]))

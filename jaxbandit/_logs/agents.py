@@ -11,12 +11,13 @@ from jax import Array
 from .._agent.agent import Agent, Shapes
 from .._agent.learnt_rows import row_keys
 from .._agent.steps import check, select
+from .._backends.tracing import as_it_is_now
 from .._core.abilities import has
 from .._core.actions import require_one_arm
 from .._core.context import Context
 from .._core.overlaps import guarded_jit
 from .._core.protocols import Policy
-from .._core.values import Clock
+from .._core.values import Clock, Flags
 from .._tables.table import FEW_ROWS
 from .availability import NEGLIGIBLE
 from .log import Log
@@ -40,7 +41,8 @@ def of_agent(agent: Agent, log: Log) -> tuple[np.ndarray, np.ndarray]:
         contexts = _as_trained(encoding, agent._form.context, whole, numbers)
     else:
         numbers, contexts = np.arange(len(log.arms)), _as_given(agent, whole)
-    own = _ask_all(agent, jax.tree.map(itemgetter(places), contexts), len(log))
+    with as_it_is_now(agent.policy, _ask_blank, agent._bare()):
+        own = _ask_all(agent, jax.tree.map(itemgetter(places), contexts), len(log))
 
     if (unknown := (numbers < 0) & (own.mean(axis=0) > NEGLIGIBLE)).any():
         assert isinstance(encoding, Encoding)
@@ -53,7 +55,8 @@ def of_agent(agent: Agent, log: Log) -> tuple[np.ndarray, np.ndarray]:
     own_arms[numbers[numbers >= 0]] = np.flatnonzero(numbers >= 0)
     if not agent._counts().learnt:
         return probabilities, np.zeros(len(log), bool)
-    trained = _trained(agent, whole._keys(contexts, own_arms[whole.actions]), places)
+    keys = whole._keys(contexts, own_arms[whole.actions])
+    trained = _trained(agent, keys, whole.propensities, places)
     # An agent that has seen one row of a draw knows the arm of the others, and their user's luck.
     return probabilities, np.isin(whole._draws[places], whole._draws[trained])
 
@@ -67,14 +70,15 @@ def cross_fitted(policy: Policy, log: Log, window: float | None) -> np.ndarray:
     folds, probabilities = log._folds, np.zeros((len(log), len(log.arms)))
     if len(np.unique(folds)) < FOLDS:
         raise ValueError(f"cross-fitting a policy takes at least {FOLDS} rows, or users")
-    for fold in range(FOLDS):
-        teachers = log[np.isin((folds - fold) % FOLDS, range(1, TEACHERS + 1))]
-        agent = teachers._in_order()._settled(window)._teach(policy, len(log))
-        check(agent)
-        judged = np.flatnonzero(folds == fold)
-        contexts = jax.tree.map(itemgetter(judged), log.contexts)
-        size = len(log) // FOLDS + 1
-        probabilities[judged] = _ask_all(agent, contexts, len(judged), size)
+    with as_it_is_now(policy, lambda own: _ask_blank(log._teach_blank(own)), policy):
+        for fold in range(FOLDS):
+            teachers = log[np.isin((folds - fold) % FOLDS, range(1, TEACHERS + 1))]
+            agent = teachers._in_order()._settled(window)._teach(policy, len(log))
+            check(agent)
+            judged = np.flatnonzero(folds == fold)
+            contexts = jax.tree.map(itemgetter(judged), log.contexts)
+            size = len(log) // FOLDS + 1
+            probabilities[judged] = _ask_all(agent, contexts, len(judged), size)
     return probabilities
 
 
@@ -134,10 +138,12 @@ def _learnt_keys(agent: Agent) -> np.ndarray:
     return np.asarray(agent._learnt.keys)[: agent._counts().learnt]
 
 
-def _trained(agent: Agent, keys: np.ndarray, places: np.ndarray) -> np.ndarray:
+def _trained(
+    agent: Agent, keys: np.ndarray, propensities: np.ndarray, places: np.ndarray
+) -> np.ndarray:
     """Mark the rows of a whole log that the agent has learnt. `places` are being judged."""
     learnt, count = _learnt_keys(agent), int(agent._counts().learnt)
-    found = find_learnt(keys, places, learnt)
+    found = find_learnt(keys, propensities, places, learnt)
     if (recorded := np.count_nonzero(learnt[:, OUTCOME])) < count:
         problem = (
             f"the agent learnt under jit, vmap or scan, where it could record only {recorded:,} of "
@@ -168,6 +174,12 @@ def _ask_all(agent: Agent, contexts: Context, count: int, size: int | None = Non
             "for each arm, from 0 and with a sum of 1"
         )
     return probabilities
+
+
+def _ask_blank(agent: Agent) -> tuple[Array, Flags]:
+    """Ask an agent about one row of zeros, which shows the code that judging it would run."""
+    contexts = jax.tree.map(lambda x: x[None], agent._form.context.blank)
+    return _ask(agent, jnp.zeros(1, int), contexts), agent.policy.errors(agent.state)
 
 
 @guarded_jit

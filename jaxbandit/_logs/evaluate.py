@@ -12,7 +12,6 @@ from .._agent.agent import Agent
 from .._censoring.delays import Length
 from .._core import checks
 from .._core.protocols import Policy
-from .._core.retracing import as_it_is_now
 from . import agents, availability
 from .estimators import Estimators, Resolved
 from .log import Log
@@ -115,8 +114,7 @@ def _resolve(
         return Judged(Resolved(None), estimators.final, [])
     left_out, predictions = [], None
     if isinstance(target, Agent):
-        with as_it_is_now(target.policy):
-            chances, trained = agents.of_agent(target, log)
+        chances, trained = agents.of_agent(target, log)
         if trained.any():
             if (estimators.final & ~trained).sum() < 2:
                 raise ValueError(
@@ -127,8 +125,7 @@ def _resolve(
             rows, predictions = rows & ~trained, estimators.predictions(trained)
             left_out.append("that trained it")
     elif isinstance(target, Policy):
-        with as_it_is_now(target):
-            chances = agents.cross_fitted(target, log, window)
+        chances = agents.cross_fitted(target, log, window)
         predictions = estimators.predictions(np.zeros(len(log), bool), TEACHERS)
     else:
         chances = probabilities(log._layout, target, f"target {name!r}")

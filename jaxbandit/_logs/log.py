@@ -12,15 +12,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .._agent.agent import Agent
+from .._agent.agent import Agent, Shapes
 from .._agent.history import learn
 from .._agent.learnt_rows import LearntRows, row_keys
 from .._agent.steps import init
+from .._backends.tracing import as_it_is_now
 from .._censoring.delays import CensoredDelays, Length
 from .._censoring.log_end import read_delays
 from .._core.context import Context
 from .._core.protocols import Delay, Environment, Policy
-from .._core.retracing import as_it_is_now
 from .._tables.encoding import Covariate, Encoder, encoded, in_unit_ball
 from .._tables.reading import read_table
 from .._tables.table import Column
@@ -83,6 +83,7 @@ class Log:
     _columns: Sequence[Covariate] = ()  # the covariates as the table has them
     _encoders: Sequence[Encoder] | None = None  # None where policies see them as they are
     _users: np.ndarray | None = None  # [rows] numbers
+    _user_keys: np.ndarray | None = None  # [users], hashes of their IDs
     _joined: pd.Series | None = None  # each row of the table's decision, until rows are taken
     _source: tuple["Log", np.ndarray] | None = None  # see `_origin`
 
@@ -151,7 +152,10 @@ class Log:
         else:
             rewards = reading.rewards(table, reward, came, decisions.alone)
         columns = reading.covariates(table, used, categorical, numeric, encode)
-        users = None if user is None else reading.identifiers(table, user, "user")
+        users, user_keys = None, None
+        if user is not None:
+            users = reading.identifiers(table, user, "user")
+            user_keys = training.user_keys(table.text(table.find(user)), users)
         if decision is None:
             known = [actions, propensities, users, *(one.values for one in columns)]
             ages = None if times is None else times.ages
@@ -186,6 +190,7 @@ class Log:
             columns,
             encoders if encode else None,
             None if users is None else decisions.once(users, user),
+            user_keys,
             pd.Series(decisions.numbers, index) if len(decisions.first) < len(index) else None,
         )
 
@@ -240,9 +245,9 @@ class Log:
         Returns:
             The log. Its arms are the environment's, and its contexts are those that the policy saw.
         """
-        with as_it_is_now(policy, env, delay):
-            run = runs.record(policy, env, delay, horizon, seed, until)
-        contexts, actions, propensities, rewards, times = run
+        contexts, actions, propensities, rewards, times = runs.record(
+            policy, env, delay, horizon, seed, until
+        )
         given = np.empty((len(actions), 0)) if contexts.covariates is None else contexts.covariates
         arms: list[reading.Arm] = list(range(contexts.arms))
         public = arms, actions, propensities, rewards, contexts
@@ -296,7 +301,7 @@ class Log:
             An `Agent` that has made no decision, for contexts like `contexts`.
         """
         rows = self._in_order()._settled(self._window(window))
-        with as_it_is_now(policy):
+        with as_it_is_now(policy, self._teach_blank, policy):
             agent, (whole, places) = rows._teach(policy, len(self)), rows._origin
         keys = whole._keys(whole.contexts, whole.actions)[places]
         learnt = LearntRows.empty(agent._form.context.covariates)
@@ -499,6 +504,12 @@ class Log:
         agent = init(policy, jax.random.key(0), first, horizon=horizon)._bare()
         return learn(agent, self.contexts, self.actions, self.rewards, self.propensities)
 
+    def _teach_blank(self, policy: Policy) -> Agent:
+        """Train a new agent on one row of zeros, which shows the code that `_teach` would run."""
+        blank = Shapes.of(jax.tree.map(itemgetter(0), self.contexts)).blank
+        agent = init(policy, jax.random.key(0), blank, horizon=len(self))._bare()
+        return learn(agent, blank, 0, 0.0, 1.0)
+
     @property
     def _origin(self) -> tuple["Log", np.ndarray]:
         """The whole log that this one was cut from, and these rows' places in it."""
@@ -507,7 +518,8 @@ class Log:
     def _keys(self, contexts: Context, actions: np.ndarray) -> np.ndarray:
         """Return the keys of a whole log's rows, given in an agent's own encoding and arms."""
         keys = row_keys(contexts, actions, self.rewards)
-        return training.table_keys(keys, self._times, self._labels, self.propensities)
+        users = np.zeros(len(self)) if self._user_keys is None else self._user_keys[self._users]
+        return training.table_keys(keys, self._times, self._labels, self.propensities, users)
 
     def _model(self, rewards: np.ndarray, known: np.ndarray) -> RewardModel:
         # Young rows are left out and not weighted: an arm's rows are younger or older than the

@@ -1,5 +1,6 @@
 """A simulated run, as its logger would have seen it."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from .._agent.steps import check
+from .._backends.tracing import as_it_is_now
 from .._censoring.delays import CensoredDelays
 from .._core.abilities import has
 from .._core.actions import require_one_arm
@@ -53,7 +55,9 @@ def record(
     horizon = whole_number("horizon", horizon, MAX_HORIZON)
     like = jax.eval_shape(lambda: spec_of(env, open_env(env, key, horizon), horizon).context)
     require_one_arm(like, "a log")
-    run = rollout(policy, env, delay, key, horizon=horizon, trace=True, record={"seen": _seen})
+    play = functools.partial(rollout, horizon=horizon, trace=True, record={"seen": _seen})
+    with as_it_is_now((policy, env, delay), play, policy, env, delay, key):
+        run = play(policy, env, delay, key)
     check(run)
     rows = horizon if until is None else whole_number("until", until, horizon)
     rows = min(rows, int(run.rounds))  # the log ends if the policy finishes

@@ -11,9 +11,9 @@ import xarray as xr
 from .._core import checks
 from .._results import choices, export, files, latex, statistics
 from .._results.dims import CELL_DIMS
+from .._results.direction import compared, higher_is_better, shortfalls
 from .._results.table import paper_table
 from ..plots import curves
-from .direction import higher_is_better, shortfalls
 
 _DISPLAY: dict[str, Any] = {"index": False, "max_rows": 30, "float_format": "{:.4g}".format}
 
@@ -138,8 +138,7 @@ class Result:
         Returns:
             A row for each cell.
         """
-        values = self._values(metric, at)
-        higher_is_better(self.data, metric, at)  # it warns
+        values = compared(self.data, metric, at)
         mean = statistics.interval(values, level)["mean"]
         best = values.isel(policy=statistics.best_policy(mean, descending))
         gaps = statistics.paired(values, best.drop_vars("policy"), level).rename(mean="gap")
@@ -219,6 +218,7 @@ class Result:
             A row for each cell, less the dimension of `over`, with `exponent` and its interval.
         """
         dim, x, values = statistics.growth(self.data, metric, over)
+        higher_is_better(self.data, metric, None)  # it warns
         fitted = statistics.exponent(dim, statistics.within(x, window), values, level)
         return statistics.as_table(fitted)
 

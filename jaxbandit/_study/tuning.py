@@ -11,9 +11,9 @@ import xarray as xr
 from .._core.component import Component
 from .._engine.checkpoints import checkpoint_rounds, whole_number
 from .._engine.metrics import Metrics
-from .._results import choices, files, statistics
+from .._results import choices, direction, files, statistics
 from .._results.dims import CELL_DIMS
-from . import direction, edges, labels
+from . import edges, labels
 from .grid import Cell, Grid, Named, entries, seed_range
 from .plan import check_metric
 from .records import refuse_clashes

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._core import checks
-from .._results import statistics
+from .._results import direction, statistics
 from .._results.dims import CELL_DIMS
 from ._panels import Panels, axis_name, extent, style, text
 
@@ -44,7 +44,7 @@ def distribution(
     Returns:
         The axes.
     """
-    values = statistics.without_resamples(statistics.values_at(result.data, metric, at))
+    values = statistics.without_resamples(direction.compared(result.data, metric, at))
     panels, policies = _policy_rows(values, ax, math)
     for panel, where in panels.each:
         for row, policy in enumerate(policies):
@@ -86,7 +86,7 @@ def differences(
     Returns:
         The axes.
     """
-    values = statistics.values_at(result.data, metric, at)
+    values = direction.compared(result.data, metric, at)
     checks.one_of("policy", baseline, values["policy"].values.tolist())
     if values.sizes["policy"] < 2:
         raise ValueError("differences need at least two policies")
@@ -176,7 +176,7 @@ def heatmap(
         The axes.
     """
     data = result.data
-    mean = statistics.interval(statistics.values_at(data, metric, at), 0.5)["mean"]
+    mean = statistics.interval(direction.compared(data, metric, at), 0.5)["mean"]
     along = {
         name: data[name] if name in CELL_DIMS else statistics.swept(data, name) for name in (x, y)
     }

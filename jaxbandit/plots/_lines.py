@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from .._core import checks
-from .._results import statistics
+from .._results import direction, statistics
 from .._results.dims import CELL_DIMS
 from ._panels import Panels, add_legend, style, text
 
@@ -127,6 +127,8 @@ def curves(
     values = values.sel(t=slice(None, at))
     values = values.isel(t=slice(None, None, -max(1, values.sizes["t"] // _MOST_POINTS)))
     statistics.warn_of_gaps(result.data, values)
+    last = None if at is None else max(values["t"].values, default=None)
+    direction.higher_is_better(result.data, metric, last)  # it warns
     opacity = _opacity(values.sizes["policy"]) if band else 0.0
     panels, handles = Panels(values, ("horizon", "env", "delay"), ax, math=math), {}
     for panel, where in panels.each:
@@ -237,6 +239,7 @@ def _against(
     window: statistics.Window | None = None,
 ) -> Any:
     dim, x, values = statistics.growth(result.data, metric, over, at)
+    direction.higher_is_better(result.data, metric, at)  # it warns
     x, values = xr.align(x, values, join="inner")
     x = statistics.within(x.where(x > 0), window) if fit else x
     others = [other for other in CELL_DIMS[1:] if other != dim]

@@ -299,6 +299,7 @@ def test_step_calls_take_a_slates_signals_and_notice_an_edit():
     np.testing.assert_array_equal(heard.predict(context), np.arange(4) == decision.action[0])
     wrong = {
         "not the one that": jb.observe(agent, decision._replace(action=decision.action[::-1]), 1.0),
+        "no item's signal": jb.observe(agent, decision, 1.0),
         "index is negative, or not below": jb.observe_signal(agent, decision, 2, 1.0),
         "outside the policy's reward_range": jb.observe_signal(agent, decision, 0, 2.0),
     }

@@ -11,6 +11,7 @@ import jaxbandit as jb
 from docs.log_worlds import COLUMNS, even_trial, identical_arms
 from jaxbandit import delays, envs, policies
 
+from ..small import counting_compiles
 from .small import assert_covers, delayed, generated, prompt
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -284,6 +285,10 @@ def test_a_policy_is_logged_and_judged_as_its_code_is_now():
         assert_plays(LOG, agent_of(Follows()), np.eye(3)[ARM[0]])
         crossed, fixed = (jb.evaluate(LOG, x).value[0] for x in (Follows(), np.eye(3)[ARM[0]]))
         assert crossed == pytest.approx(fixed)
+    with counting_compiles() as compiles:
+        jb.evaluate(LOG, Follows())
+        jb.Log.from_run(Follows(), *world, horizon=20, seed=1)
+    assert not compiles
 
 
 def test_training_rows_are_known_in_a_later_export_with_more_rewards():
@@ -311,3 +316,16 @@ def test_users_who_keep_their_arms_do_not_judge_an_agent_that_they_trained(kept)
     log = prompt(frame, user="user")
     table = jb.evaluate(log, log[:1000:2].train(policies.Greedy()))
     assert f"judged on {2000 if kept else 2500:,} of 3,000 rows" in table.note[0]
+    agent = prompt(frame[:1000:2], user="user").train(policies.Greedy())
+    table = jb.evaluate(prompt(frame[1::2], user="user"), agent)
+    assert ("judged on 1,000 of 1,500 rows" in table.to_string()) == kept
+
+
+def test_the_same_customers_with_fresh_draws_judge_an_agent():
+    def month(seed):
+        rng = np.random.default_rng(seed)
+        explores = rng.random(3000) < 0.03
+        drawn = {"item": (X > 0) ^ explores, "p": np.where(explores, 0.03, 0.97)}
+        return prompt(FRAME.assign(**drawn, converts=rng.random(3000) < 0.3))
+
+    assert "trained" not in jb.evaluate(month(1), month(0).train(policies.Greedy())).to_string()

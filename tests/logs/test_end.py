@@ -245,3 +245,12 @@ def test_a_log_that_lacks_its_last_batch_is_refused_with_the_remedy(cycle, end):
     frame = censored(frame, shown, np.where(entered <= complete, entered - shown, np.inf), end)
     log = remedied(frame.assign(bought=frame.bought.round(9)), end)
     assert f"until {float(complete)}" in repr(log)
+
+
+def test_a_holiday_after_a_weekend_is_no_missing_batch():
+    rng = np.random.default_rng(0)
+    frame, shown = clicks(rng, (0.1, 0.1), 20_000).frame, rng.uniform(0, 36, 20_000)
+    entered = np.ceil(shown + rng.exponential(1, 20_000))
+    entered = np.where(entered % 7 >= 5, np.ceil(entered / 7) * 7, entered)
+    frame = censored(frame, shown, np.where(entered < 35, entered - shown, np.inf), 36)
+    assert "until 36" in repr(log_of(frame.assign(bought=frame.bought.round(9)), until=36))

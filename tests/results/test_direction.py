@@ -1,5 +1,7 @@
 """Tables and tuning rank policies only where the metric can, and in its own direction."""
 
+import json
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -55,7 +57,12 @@ def test_regret_does_not_rank_runs_that_it_counts_for_different_lengths():
     assert result.summary()["mean"].tolist() == [0, 20]
     with pytest.warns(UserWarning, match="counts only the rounds that were played"):
         assert bold(result.table()) == []
-    for judge in (result.rank, lambda: result.compare("dear", "cheap")):
+    for judge in (
+        result.rank,
+        result.plot,
+        lambda: result.compare("dear", "cheap"),
+        lambda: jb.plots.differences(result, baseline="dear"),
+    ):
         with pytest.warns(UserWarning, match="counts only the rounds that were played"):
             judge()
     assert bold(result.table("reward")) == ["cheap"]
@@ -71,6 +78,23 @@ def test_a_regret_against_the_best_use_of_the_budget_ranks_them():
     assert bold(result.table()) == ["cheap"]
 
 
+class Forwards(jb.Environment):
+    env: jb.Environment
+
+    def context(self, state, key, t):
+        return self.env.context(state, key, t)
+
+    def respond(self, state, key, t, context, action):
+        return self.env.respond(state, key, t, context, action)
+
+
+def test_a_wrappers_regret_follows_a_policy_that_minimises():
+    result = study([Avoids(0), Avoids(1)], Forwards(envs.Bernoulli([1, 0.25])), NOW)
+    assert result.summary()["mean"].tolist() == [37.5, 0]
+    with pytest.raises(ValueError, match="maximize=False needs one arm a round"):
+        study(policies.TopK(Avoids(0)), envs.SemiBandit(envs.Bernoulli([1, 0.25]), 1), NOW)
+
+
 def test_regret_and_reward_follow_a_policy_that_minimises():
     entries = {"worse": Avoids(0), "better": Avoids(1), "maximising": Always(0)}
     result = study(entries, envs.Bernoulli([1, 0.25, 0.5]), NOW, comparator="best_arm")
@@ -80,3 +104,12 @@ def test_regret_and_reward_follow_a_policy_that_minimises():
     assert bold(alike.table()) == bold(alike.table("reward")) == ["better"]
     with pytest.warns(UserWarning, match="only some have maximize=False"):
         assert bold(result.table("reward")) == []
+
+
+def test_an_earlier_releases_regret_does_not_rank_policies_that_minimise():
+    result = study([Avoids(0), Avoids(1)], envs.Bernoulli([1, 0.25]), NOW)
+    identity = result.data["identity"].values
+    for at, text in np.ndenumerate(identity):
+        identity[at] = json.dumps(json.loads(text) | {"problem": None})
+    with pytest.warns(UserWarning, match="release that ignored maximize=False"):
+        assert bold(result.table()) == []

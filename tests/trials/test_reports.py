@@ -103,6 +103,15 @@ def test_other_policies_and_smaller_scenarios_share_a_study():
 
 
 @pytest.mark.thorough
+def test_a_stop_for_harm_is_not_drawn_as_superiority():
+    design = jb.trials.Design([40], 0.99, inferiority=0.05, control=0)
+    for means, shown in ([1, 0], "control superior"), ([0, 1], "superiority"):
+        axes = jb.plots.endings(study(design, jb.envs.Bernoulli(means), jb.delays.Constant(0)))
+        legend = axes.get_legend() or axes.figure.legends[0]
+        assert [entry.get_text() for entry in legend.get_texts()] == [shown]
+
+
+@pytest.mark.thorough
 def test_the_bundled_example_leaves_the_table_and_the_plot(tmp_path):
     runner = CliRunner()
     (tmp_path / "trial.toml").write_text(runner.invoke(app, ["example", "trial"]).stdout, "utf-8")

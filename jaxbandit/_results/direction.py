@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .._results import statistics
-from .._results.dims import CELL_DIMS
+from . import statistics
+from .dims import CELL_DIMS
 
 _SUMS = ("regret", "comparator_regret")
 _SURE = 0.01  # the chance of doubting a sound regret
@@ -55,6 +55,13 @@ def higher_is_better(
     return statistics.higher_is_better(metric, maximize)
 
 
+def compared(data: xr.Dataset, metric: str, at: int | None) -> xr.DataArray:
+    """Return a metric's `values_at` a round, with a warning if they cannot rank the policies."""
+    values = statistics.values_at(data, metric, at)
+    higher_is_better(data, metric, at)
+    return values
+
+
 def objection(data: xr.Dataset, metric: str, at: int | None, dim: str = "policy") -> str | None:
     """Say why a regret or the reward cannot rank the entries along `dim`, if it cannot."""
     if metric not in (*_SUMS, "reward") or dim not in ("policy", "delay"):
@@ -65,6 +72,8 @@ def objection(data: xr.Dataset, metric: str, at: int | None, dim: str = "policy"
             f"{metric} cannot rank these policies, since only some have maximize=False; select "
             "those that share a direction"
         )
+    if metric in _SUMS and minimising.any() and _is_before_version_4(data):
+        return f"{metric} was stored by a release that ignored maximize=False; run the study again"
     if metric in _SUMS and "rounds" in data and _aims_differ(data, metric, at, dim):
         return (
             f"{metric} cannot rank these runs: it counts only the rounds that were played, and "
@@ -78,16 +87,22 @@ def _minimising(data: xr.Dataset) -> np.ndarray:
     return np.array([json.loads(x)["policy"].get("maximize") is False for x in settings] or [False])
 
 
+def _is_before_version_4(data: xr.Dataset) -> bool:
+    return any(json.loads(x).get("problem") is None for x in data["identity"].values.flat)
+
+
 def _aims_differ(data: xr.Dataset, metric: str, at: int | None, dim: str) -> bool:
     """Tell whether runs of unequal length measure their regret against unequal totals.
 
     They do not if the environment's last round adds what the best policy would still have earned.
     """
     played: Any = np.fmin(data["rounds"], data["horizon"] if at is None else at)
+    unequal = (played != played.isel({dim: 0}, drop=True)).any("seed")
+    if "stopped" in data:  # then the policy ended them, and no last round makes up for it
+        return bool(unequal.any())
     regret, reward = (statistics.values_at(data, name, at) for name in (metric, "reward"))
     aim = regret - reward if _minimising(data).any() else regret + reward
     first = aim.isel({dim: 0}, drop=True)
     gap = statistics.paired(aim, first, 0.95)
-    unequal = (played != played.isel({dim: 0}, drop=True)).any("seed")
     large = abs(gap["mean"]) > _ROUNDING * abs(first).mean("seed")
     return bool((unequal & large & ~(gap["p_value"] * gap["p_value"].size > _SURE)).any())
