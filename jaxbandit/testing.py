@@ -232,13 +232,10 @@ def _play_shuffled(first: Agent, key: Array, env: Environment) -> tuple[Agent, C
 @guarded_jit
 def _decisions(agent: Agent, context: Context) -> tuple[Array, Array, Array | None]:
     """Draw the next decision many times, and ask for each arm's probability under a few keys."""
-    keys, policy, stated = jax.random.split(jax.random.key(1), _TRIALS), agent.policy, None
+    keys, stated = jax.random.split(jax.random.key(1), _TRIALS), None
     decisions = jax.vmap(lambda key: select(agent, key, context)[1])(keys)
-    if has(policy, "probabilities") and not context.slots:
-        now = agent._accept(context), Clock(agent.round + 1, agent.pending)
-        stated = jax.vmap(lambda key: policy.probabilities(agent.state, key, *now))(
-            keys[:_ESTIMATES]
-        )
+    if has(agent.policy, "probabilities") and not context.slots:
+        stated = jax.vmap(agent._probabilities, (0, None))(keys[:_ESTIMATES], context)
     return decisions.action, decisions.propensity, stated
 
 

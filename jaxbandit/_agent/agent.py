@@ -288,6 +288,12 @@ class Agent:
             raise ValueError(f"this agent was made for {self._form.context}, not {given}")
         return canonical(_checked(context))
 
+    def _probabilities(self, key: Array, context: Context) -> Array:
+        """Ask a policy that has `probabilities` for those of the next decision."""
+        clock = Clock(self.round + 1, self.pending)
+        given = self.policy.probabilities(self.state, key, self._accept(context), clock)
+        return jnp.asarray(given, float)
+
     def _report(self) -> faults.Report:
         return self._bare()._for_each(_report)
 

@@ -3,7 +3,8 @@
 If rewards are missing from either end, rows that earned one count as failures. One rule guards
 against that: a silence at either end is refused if it is far longer than any inside the log.
 Silences are measured in the rewards that were due, so a campaign that has ended has none, and
-nights, weekends and monthly bills excuse their like.
+nights, weekends and monthly bills excuse their like. Between regular batches, they are measured
+in time too.
 """
 
 import datetime

@@ -34,7 +34,7 @@ _FLOATS = {"float32"}, {"float64"}
 _MAX_ELEMENTS = 2**31 - 1  # indices have 32 bits
 
 
-def flatten(program: Any, has_lapack: bool, vector: int = 1) -> Function:
+def flatten(program: Any, has_lapack: bool, vector: int) -> Function:
     """Inline a jaxpr. A refused primitive becomes `Unsupported`, for `analyse` to judge."""
     flattener = _Flattener(has_lapack, vector)
     arguments = [Tensor.new(aval.shape, native_dtype(aval.dtype)) for aval in program.in_avals]

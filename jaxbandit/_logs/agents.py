@@ -17,7 +17,7 @@ from .._core.actions import require_one_arm
 from .._core.context import Context
 from .._core.overlaps import guarded_jit
 from .._core.protocols import Policy
-from .._core.values import Clock, Flags
+from .._core.values import Flags
 from .._tables.table import FEW_ROWS
 from .availability import NEGLIGIBLE
 from .log import Log
@@ -190,11 +190,9 @@ def _ask(agent: Agent, rows: Array, contexts: Context) -> Array:
         return jnp.where(faulty, jnp.nan, jax.nn.one_hot(decision.action, context.arms))
 
     def one_row(row: Array, context: Context) -> Array:
-        key, policy = jax.random.fold_in(jax.random.key(0), row), agent.policy
-        if has(policy, "probabilities"):
-            clock = Clock(agent.round + 1, agent.pending)
-            given = policy.probabilities(agent.state, key, agent._accept(context), clock)
-            return jnp.asarray(given, float)
+        key = jax.random.fold_in(jax.random.key(0), row)
+        if has(agent.policy, "probabilities"):
+            return agent._probabilities(key, context)
         # How often each arm is drawn is an unbiased estimate, and its noise enters the intervals.
         return jax.vmap(played, (0, None))(jax.random.split(key, _DRAWS), context).mean(axis=0)
 

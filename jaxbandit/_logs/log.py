@@ -34,7 +34,7 @@ from .model import FOLDS, Design, RewardModel
 from .targets import Layout, per_row_and_arm
 
 _SLOW = 0.95  # a row counts as too young until this share of the rewards seen would have come
-_AGES = 1000
+_FAR = 1000  # times a log's span: a delay that only another unit explains
 _ARMS_SHOWN = 8
 
 
@@ -452,9 +452,9 @@ class Log:
             return None
         times, orders = self._delayed()
         length = times.length("window", window)
-        if orders.delays.size and orders.delays.min() > _AGES * max(length, np.ptp(times.ages), 1):
+        if orders.delays.size and orders.delays.min() > _FAR * max(length, np.ptp(times.ages), 1):
             raise ValueError(
-                f"every reward took over {_AGES:,} times the window and the span of the rows; give "
+                f"every reward took over {_FAR:,} times the window and the span of the rows; give "
                 "both columns of times in one unit, such as seconds"
             )
         return length

@@ -38,27 +38,41 @@ def shortfalls(data: xr.Dataset) -> dict[str, xr.DataArray]:
 
 
 def higher_is_better(
-    data: xr.Dataset, metric: str, at: int | None, maximize: bool | None = None, dim: str = "policy"
+    metric: str, maximize: bool | None, data: xr.Dataset | None = None
 ) -> bool | None:
-    """Tell how to rank the entries along `dim`. Where that would mislead, warn and return None."""
-    for name, counts in shortfalls(data).items():
-        if metric in _SHORTFALLS[name][0] and counts.any():
-            warnings.warn(
-                f"{counts.sum().item():,} runs {_SHORTFALLS[name][1]}; see {name} in the summary",
-                stacklevel=3,
-            )
+    """Tell whether to maximise a metric, or return None if that is neither given nor known.
+
+    The reward's direction is that of the policies in `data`.
+    """
+    if maximize is None and metric == "reward":
+        return data is None or not _minimising(data).any()
+    if maximize is None:
+        return False if metric in (*_SUMS, "simple_regret") else None
+    if not isinstance(maximize, bool | np.bool_):
+        raise TypeError(f"maximize must be True or False, not {maximize!r}")
+    return bool(maximize)
+
+
+def warn(
+    data: xr.Dataset, metric: str, at: int | None, maximize: bool | None = None, dim: str = "policy"
+) -> bool:
+    """Warn of what would mislead a ranking along `dim`, and tell whether there is an `objection`.
+
+    A `maximize` that is given overrules that.
+    """
+    for name, (metrics, cause) in _SHORTFALLS.items():
+        if metric in metrics and (runs := int(np.sum(shortfalls(data).get(name, 0)))):
+            warnings.warn(f"{runs:,} runs {cause}; see {name} in the summary", stacklevel=3)
     if maximize is None and (reason := objection(data, metric, at, dim)):
         warnings.warn(reason, stacklevel=3)
-        return None
-    if maximize is None and metric == "reward":
-        return not _minimising(data).any()
-    return statistics.higher_is_better(metric, maximize)
+        return True
+    return False
 
 
 def compared(data: xr.Dataset, metric: str, at: int | None) -> xr.DataArray:
     """Return a metric's `values_at` a round, with a warning if they cannot rank the policies."""
     values = statistics.values_at(data, metric, at)
-    higher_is_better(data, metric, at)
+    warn(data, metric, at)
     return values
 
 
@@ -67,14 +81,14 @@ def objection(data: xr.Dataset, metric: str, at: int | None, dim: str = "policy"
     if metric not in (*_SUMS, "reward") or dim not in ("policy", "delay"):
         return None
     minimising = _minimising(data)
-    if minimising.any() != minimising.all():
+    if (lowest := bool(minimising.any())) != minimising.all():
         return (
             f"{metric} cannot rank these policies, since only some have maximize=False; select "
             "those that share a direction"
         )
-    if metric in _SUMS and minimising.any() and _is_before_version_4(data):
+    if metric in _SUMS and lowest and _is_before_version_4(data):
         return f"{metric} was stored by a release that ignored maximize=False; run the study again"
-    if metric in _SUMS and "rounds" in data and _aims_differ(data, metric, at, dim):
+    if metric in _SUMS and "rounds" in data and _aims_differ(data, metric, at, dim, lowest):
         return (
             f"{metric} cannot rank these runs: it counts only the rounds that were played, and "
             "some end sooner than others; judge them by another metric, such as 'reward'"
@@ -91,7 +105,7 @@ def _is_before_version_4(data: xr.Dataset) -> bool:
     return any(json.loads(x).get("problem") is None for x in data["identity"].values.flat)
 
 
-def _aims_differ(data: xr.Dataset, metric: str, at: int | None, dim: str) -> bool:
+def _aims_differ(data: xr.Dataset, metric: str, at: int | None, dim: str, minimising: bool) -> bool:
     """Tell whether runs of unequal length measure their regret against unequal totals.
 
     They do not if the environment's last round adds what the best policy would still have earned.
@@ -101,7 +115,7 @@ def _aims_differ(data: xr.Dataset, metric: str, at: int | None, dim: str) -> boo
     if "stopped" in data:  # then the policy ended them, and no last round makes up for it
         return bool(unequal.any())
     regret, reward = (statistics.values_at(data, name, at) for name in (metric, "reward"))
-    aim = regret - reward if _minimising(data).any() else regret + reward
+    aim = regret - reward if minimising else regret + reward
     first = aim.isel({dim: 0}, drop=True)
     gap = statistics.paired(aim, first, 0.95)
     large = abs(gap["mean"]) > _ROUNDING * abs(first).mean("seed")

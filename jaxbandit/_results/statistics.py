@@ -163,16 +163,6 @@ def _replace(
             table[name] = dims, column
 
 
-def higher_is_better(metric: str, maximize: bool | None) -> bool | None:
-    """Tell whether to maximise a metric, or return None if that is neither given nor known."""
-    if maximize is None:
-        regrets = dict.fromkeys(("regret", "comparator_regret", "simple_regret"), False)
-        return (regrets | {"reward": True}).get(metric)
-    if not isinstance(maximize, bool | np.bool_):
-        raise TypeError(f"maximize must be True or False, not {maximize!r}")
-    return bool(maximize)
-
-
 def best_policy(mean: xr.DataArray, maximize: bool) -> Any:
     """Return the position of the best policy in each setting."""
     return (-mean if maximize else mean).fillna(np.inf).argmin("policy")

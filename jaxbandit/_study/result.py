@@ -9,9 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from .._core import checks
-from .._results import choices, export, files, latex, statistics
+from .._results import choices, direction, export, files, latex, statistics
 from .._results.dims import CELL_DIMS
-from .._results.direction import compared, higher_is_better, shortfalls
 from .._results.table import paper_table
 from ..plots import curves
 
@@ -88,7 +87,7 @@ class Result:
         values = self._values(metric, at, vectors=True)
         table = statistics.summary(values, level)
         if at is None:
-            table = table.assign(shortfalls(self.data))
+            table = table.assign(direction.shortfalls(self.data))
         return statistics.as_table(table)
 
     def compare(
@@ -114,7 +113,7 @@ class Result:
         """
         values = self._values(metric, at, vectors=True)
         one, other = statistics.pair(values, first, second, dim)
-        higher_is_better(self.data.sel({dim: [first, second]}), metric, at, dim=dim)  # it warns
+        direction.warn(self.data.sel({dim: [first, second]}), metric, at, dim=dim)
         return statistics.as_table(statistics.paired(one, other, level))
 
     def rank(
@@ -138,7 +137,7 @@ class Result:
         Returns:
             A row for each cell.
         """
-        values = compared(self.data, metric, at)
+        values = direction.compared(self.data, metric, at)
         mean = statistics.interval(values, level)["mean"]
         best = values.isel(policy=statistics.best_policy(mean, descending))
         gaps = statistics.paired(values, best.drop_vars("policy"), level).rename(mean="gap")
@@ -185,8 +184,9 @@ class Result:
             A proportion shows the two `limits` of its interval, and `margin` is the longer side.
         """
         values = self._values(metric, at)
-        direction = higher_is_better(self.data, metric, at, maximize)
-        return paper_table(values, level, direction, correction, digits)
+        objected = direction.warn(self.data, metric, at, maximize)
+        higher = None if objected else direction.higher_is_better(metric, maximize, self.data)
+        return paper_table(values, level, higher, correction, digits)
 
     def tuning(self) -> pd.DataFrame:
         """What `tune` tried: a row for each cell and `candidate`.
@@ -218,7 +218,7 @@ class Result:
             A row for each cell, less the dimension of `over`, with `exponent` and its interval.
         """
         dim, x, values = statistics.growth(self.data, metric, over)
-        higher_is_better(self.data, metric, None)  # it warns
+        direction.warn(self.data, metric, None)
         fitted = statistics.exponent(dim, statistics.within(x, window), values, level)
         return statistics.as_table(fitted)
 

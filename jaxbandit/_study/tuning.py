@@ -111,7 +111,8 @@ def tune(
         own, runs = scores.isel(policy=rows).transpose(*CELL_DIMS), trial.data.isel(policy=rows)
         if maximize is None and (reason := direction.objection(runs, metric, None)):
             raise ValueError(f"cannot tune {family!r}, unless you set maximize: {reason}")
-        higher = bool(direction.higher_is_better(runs, metric, None, maximize))
+        higher = bool(direction.higher_is_better(metric, maximize, runs))
+        direction.warn(runs, metric, None, higher)
         tried, best = resolved[list(members.values())], _best(family, own, higher, per_cell)
         chosen, found = best.argmax(axis=0), edges.find(tried, best)
         edges.warn(family, found, best[0].size)
@@ -132,7 +133,7 @@ def _check_goal(metric: str, maximize: bool | None, options: dict[str, Any], gri
     metrics = Metrics.of(options.get("record"), options.get("comparator"), False)
     refuse_clashes([*metrics.names, *metrics.finals], [choices.COORDINATE])
     check_metric(metric, metrics, lambda: grid)
-    if statistics.higher_is_better(metric, maximize) is None:
+    if direction.higher_is_better(metric, maximize) is None:
         raise ValueError(f"say whether a higher {metric} is better: set maximize to true or false")
 
 

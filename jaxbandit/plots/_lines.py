@@ -128,7 +128,7 @@ def curves(
     values = values.isel(t=slice(None, None, -max(1, values.sizes["t"] // _MOST_POINTS)))
     statistics.warn_of_gaps(result.data, values)
     last = None if at is None else max(values["t"].values, default=None)
-    direction.higher_is_better(result.data, metric, last)  # it warns
+    direction.warn(result.data, metric, last)
     opacity = _opacity(values.sizes["policy"]) if band else 0.0
     panels, handles = Panels(values, ("horizon", "env", "delay"), ax, math=math), {}
     for panel, where in panels.each:
@@ -239,7 +239,7 @@ def _against(
     window: statistics.Window | None = None,
 ) -> Any:
     dim, x, values = statistics.growth(result.data, metric, over, at)
-    direction.higher_is_better(result.data, metric, at)  # it warns
+    direction.warn(result.data, metric, at)
     x, values = xr.align(x, values, join="inner")
     x = statistics.within(x.where(x > 0), window) if fit else x
     others = [other for other in CELL_DIMS[1:] if other != dim]
